@@ -1,0 +1,91 @@
+"""Darknet's cfg syntax: a file becomes a list of sections that know their line numbers."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+from harness.errors import InputError, suggest
+from harness.files import read_bytes
+
+Number = TypeVar("Number", int, float)
+
+
+@dataclass
+class Section:
+    path: Path
+    line: int
+    name: str
+    values: dict[str, str] = field(default_factory=dict)
+    lines: dict[str, int] = field(default_factory=dict)
+
+    def error(self, message: str, key: str = "") -> InputError:
+        return InputError(f"{self.path}:{self.lines.get(key, self.line)}: [{self.name}] {message}")
+
+    def choice(self, key: str, default: str, valid: Iterable[str]) -> str:
+        value = self.values.get(key, default)
+        if value not in valid:
+            raise self.error(f"{key}={value} is not supported; {suggest(value, valid)}", key)
+        return value
+
+    def integer(self, key: str, default: int | None = None, minimum: int = 0) -> int:
+        if key not in self.values and default is not None:
+            return default
+        value = self._one(key, self.integers(key))
+        if value < minimum:
+            raise self.error(f"{key}={value} must be at least {minimum}", key)
+        return value
+
+    def number(self, key: str, default: float) -> float:
+        return self._one(key, self.numbers(key)) if key in self.values else default
+
+    def integers(self, key: str) -> list[int]:
+        return self._list(key, int)
+
+    def numbers(self, key: str) -> list[float]:
+        return self._list(key, float)
+
+    def refuse(self, *keys: str) -> None:
+        """Stop at switches that would change the result and that the importer does not implement."""
+        for key in keys:
+            if self.values.get(key, "0") != "0":
+                raise self.error(f"{key}={self.values[key]} is not supported", key)
+
+    def _list(self, key: str, kind: Callable[[float], Number]) -> list[Number]:
+        if key not in self.values:
+            raise self.error(f"needs a value for '{key}'")
+        try:
+            numbers = [float(item) for item in self.values[key].split(",")]
+        except ValueError:
+            numbers = [math.nan]
+        if not all(abs(number) < 2**31 for number in numbers):
+            raise self.error(f"{key}={self.values[key]} must hold only numbers", key)
+        return [kind(number) for number in numbers]
+
+    def _one(self, key: str, numbers: list[Number]) -> Number:
+        if len(numbers) != 1:
+            raise self.error(f"{key}={self.values[key]} must be one number", key)
+        return numbers[0]
+
+
+def read_cfg(path: Path) -> list[Section]:
+    """Return the sections of a cfg, of which the first is `[net]`."""
+    sections: list[Section] = []
+    # Only comments can hold text outside ASCII, and those come in any encoding.
+    for number, raw in enumerate(read_bytes(path).decode("utf-8-sig", "replace").split("\n"), start=1):
+        line = "".join(raw.partition("#")[0].split())
+        if not line or line.startswith(";"):
+            continue
+        key, equals, value = line.partition("=")
+        if line.startswith("[") and line.endswith("]"):
+            sections.append(Section(path, number, line[1:-1]))
+        elif not sections or not equals:
+            expected = "key=value or a [section]" if sections else "a Darknet cfg, which starts with [net]"
+            raise InputError(f"{path}:{number}: expected {expected}, but found {raw.strip()[:40]!r}")
+        elif value and key not in sections[-1].values:  # As in Darknet, the first of a repeated key wins.
+            sections[-1].values[key] = value
+            sections[-1].lines[key] = number
+    if not sections or sections[0].name not in ("net", "network"):
+        raise InputError(f"{path}: not a Darknet cfg: it does not start with [net]")
+    return sections

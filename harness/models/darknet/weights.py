@@ -1,0 +1,67 @@
+"""Darknet's .weights file: a header, then unlabelled float32 values in layer order."""
+
+import math
+import struct
+from pathlib import Path
+
+import numpy as np
+
+from harness.arrays import Floats
+from harness.errors import InputError
+from harness.files import read_bytes
+
+_MAX_FLOATS = 500_000_000  # An ONNX file holds at most 2 GiB.
+
+
+class Weights:
+    """Hands out a file's values in order, or seeded random ones if there is no file."""
+
+    def __init__(self, cfg: Path, path: Path | None) -> None:
+        self._cfg, self._path = cfg, path
+        self._body = memoryview(b"") if path is None else _body(path)
+        self._values = np.frombuffer(self._body, "<f4", count=len(self._body) // 4)
+        self._random = np.random.default_rng(0)
+        self._fault = ""
+        self.taken = 0
+
+    def take(self, *shape: int, mean: float = 0.0, spread: float = 0.0) -> Floats:
+        """Return the next values. `mean` and `spread` describe the random ones."""
+        start, self.taken = self.taken, self.taken + math.prod(shape)
+        if self.taken > _MAX_FLOATS:
+            raise InputError(
+                f"{self._cfg}: needs more than {_MAX_FLOATS:,} weights, the most that ONNX holds"
+            )
+        if self._path is None:
+            return self._random.standard_normal(shape, np.float32) * np.float32(spread) + np.float32(mean)
+        if self.taken > len(self._values):  # Go on counting, so that `check` can say how many are needed.
+            return np.ones(shape, np.float32)
+        return self._values[start : self.taken].reshape(shape)
+
+    def require_finite(self, line: int, *arrays: Floats) -> None:
+        """Note unusable values for `check`, since a wrong length is the likelier cause and comes first."""
+        if not self._fault and not all(np.isfinite(array).all() for array in arrays):
+            self._fault = f"the layer at {self._cfg}:{line} has NaN, infinity or a negative variance"
+
+    def check(self) -> None:
+        """The exact count is the only evidence that a cfg and a weights file belong together."""
+        if self._path is not None and len(self._body) != 4 * self.taken:
+            fault = "short" if len(self._body) < 4 * self.taken else "long"
+            stray = f" and {len(self._body) % 4} stray bytes" if len(self._body) % 4 else ""
+            raise InputError(
+                f"{self._path}: the weights file is too {fault}: {self._cfg} needs {self.taken} values, "
+                f"but it holds {len(self._values)}{stray}. It is damaged, or belongs to another cfg"
+            )
+        if self._fault:
+            raise InputError(f"{self._path}: {self._fault}")
+
+
+def _body(path: Path) -> memoryview:
+    data = read_bytes(path)
+    if len(data) < 20:
+        raise InputError(
+            f"{path}: the weights file is too short: {len(data)} bytes do not even hold a header"
+        )
+    major, minor = struct.unpack_from("<2I", data)
+    if max(major, minor) >= 1000:
+        raise InputError(f"{path}: not a Darknet weights file: it starts with {data[:24]!r}")
+    return memoryview(data)[20 if major * 10 + minor >= 2 else 16 :]
