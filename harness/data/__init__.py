@@ -1,0 +1,1 @@
+"""Images, annotations, class names and downloads."""

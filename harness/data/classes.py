@@ -1,0 +1,87 @@
+"""From a model's class indices to a data set's category ids."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from harness.console import warn
+from harness.data.coco import Annotations
+from harness.errors import InputError
+from harness.files import read_text
+
+COCO_NAMES = (
+    "person", "bicycle", "car", "motorcycle", "airplane", "bus", "train", "truck", "boat",
+    "traffic light", "fire hydrant", "stop sign", "parking meter", "bench", "bird", "cat", "dog", "horse",
+    "sheep", "cow", "elephant", "bear", "zebra", "giraffe", "backpack", "umbrella", "handbag", "tie",
+    "suitcase", "frisbee", "skis", "snowboard", "sports ball", "kite", "baseball bat", "baseball glove",
+    "skateboard", "surfboard", "tennis racket", "bottle", "wine glass", "cup", "fork", "knife", "spoon",
+    "bowl", "banana", "apple", "sandwich", "orange", "broccoli", "carrot", "hot dog", "pizza", "donut",
+    "cake", "chair", "couch", "potted plant", "bed", "dining table", "toilet", "tv", "laptop", "mouse",
+    "remote", "keyboard", "cell phone", "microwave", "oven", "toaster", "sink", "refrigerator", "book",
+    "clock", "vase", "scissors", "teddy bear", "hair drier", "toothbrush",
+)  # fmt: skip
+_DARKNET_SPELLINGS = {"motorbike": "motorcycle", "aeroplane": "airplane", "sofa": "couch", "tvmonitor": "tv"}
+
+
+def read_names(path: Path) -> tuple[str, ...]:
+    """Read class names, one a line."""
+    return tuple(line.strip() for line in read_text(path).strip().splitlines())
+
+
+def match_categories(
+    model: str, classes: int, names: Sequence[str] | None, ids: Sequence[int] | None, annotations: Annotations
+) -> tuple[int | None, ...]:
+    """Return the category id of each class, or None for a class that the data set does not have."""
+    categories, where = annotations.categories, annotations.path
+    if names is None and classes == len(COCO_NAMES) and _mostly_coco(annotations):
+        names = COCO_NAMES
+    if ids is not None:
+        matched = tuple(item if item in categories else None for item in ids)
+    elif names is not None:
+        matched = tuple(_category_named(name, annotations) for name in names)
+    elif classes == len(categories):
+        matched = tuple(sorted(categories))
+        if classes > 1:
+            warn(f"{model} has no `names`: its classes are taken to be the categories of {where} in id order")
+    else:
+        raise InputError(
+            f"{where} has {len(categories)} categories, but {model} has {classes} classes. "
+            "Give the model `names` (a list, or a file with one a line) or `category_ids`"
+        )
+
+    if not any(item is not None for item in matched):
+        raise InputError(
+            f"no class of {model} ({_some(ids or names or ())}) matches a category of {where} "
+            f"({_some([f'{item}: {name}' for item, name in categories.items()])}). "
+            "Correct the model's `names` or `category_ids`"
+        )
+    unmatched = sorted({box["category_id"] for box in annotations.boxes} - set(matched))
+    if unmatched:
+        warn(f"{model} has no class for {_some([categories[item] for item in unmatched])}; these score 0")
+    return matched
+
+
+def _plain(name: str) -> str:
+    plain = "".join(filter(str.isalnum, name.casefold()))
+    return _DARKNET_SPELLINGS.get(plain, plain)
+
+
+def _category_named(name: str, annotations: Annotations) -> int | None:
+    found = [item for item, other in annotations.categories.items() if other == name]
+    found = found or [item for item, other in annotations.categories.items() if _plain(other) == _plain(name)]
+    if len(found) > 1:  # Roboflow adds an unused parent category, which may share its child's name.
+        used = {box["category_id"] for box in annotations.boxes}
+        found = [item for item in found if item in used]
+    if len(found) > 1:
+        raise InputError(f"{annotations.path}: categories {found} all match '{name}'; give `category_ids`")
+    return found[0] if found else None
+
+
+def _mostly_coco(annotations: Annotations) -> bool:
+    known = set(map(_plain, COCO_NAMES))
+    return 2 * sum(_plain(name) in known for name in annotations.categories.values()) > len(
+        annotations.categories
+    )
+
+
+def _some(items: Sequence[object]) -> str:
+    return ", ".join(map(str, items[:6])) + (f" and {len(items) - 6} more" if len(items) > 6 else "")
