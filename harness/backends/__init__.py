@@ -1,0 +1,48 @@
+"""A backend turns a graph into an engine and runs it."""
+
+from importlib.util import find_spec
+
+from harness.backends.base import Backend, BackendName, Platform
+from harness.child import run_in_child
+from harness.console import Reporter
+from harness.errors import HarnessError
+
+TENSORRT_MODULES: dict[BackendName, str] = {"tensorrt": "tensorrt", "tensorrt-rtx": "tensorrt_rtx"}
+
+
+def get_backend(name: BackendName) -> Backend:
+    if name == "onnxruntime":
+        from harness.backends.onnxruntime import OnnxRuntime
+
+        return OnnxRuntime()
+    from harness.backends.tensorrt import TensorRT
+
+    return TensorRT(name, TENSORRT_MODULES[name])
+
+
+def probe(name: BackendName) -> Platform:
+    """Describe a backend, or raise `HarnessError` with what is missing. GPU libraries load in a child."""
+    if name not in TENSORRT_MODULES:
+        return get_backend(name).probe()
+    if find_spec(TENSORRT_MODULES[name]) is None:
+        raise HarnessError(f"it is not installed; in a checkout of harness, run: pip install '.[{name}]'")
+    return run_in_child(_probe, name)
+
+
+def _probe(name: BackendName, report: Reporter) -> Platform:
+    try:
+        from harness.gpu.device import describe_gpu
+    except ImportError:
+        raise HarnessError(
+            "cuda-bindings is not installed; in a checkout of harness, run: pip install '.[cuda12]' "
+            "or '.[cuda13]', to match TensorRT's CUDA version"
+        ) from None
+    try:
+        describe_gpu()
+    except (RuntimeError, OSError):
+        raise HarnessError("no NVIDIA driver was found; it needs an NVIDIA GPU and its driver") from None
+    except HarnessError as error:
+        raise HarnessError(
+            f"no usable GPU was found ({error}); check nvidia-smi and CUDA_VISIBLE_DEVICES"
+        ) from None
+    return get_backend(name).probe()

@@ -1,0 +1,84 @@
+"""What a backend is asked, and what it answers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from harness.arrays import Image
+from harness.detect.head import Detections, Head, Thresholds
+from harness.detect.preprocess import Preprocess, image_boxes
+from harness.measure.timing import Sampler
+from harness.precision import Precision
+
+BackendName = Literal["tensorrt", "tensorrt-rtx", "onnxruntime"]
+
+
+@dataclass(frozen=True)
+class Platform:
+    """The hardware and software that a backend runs on here. An engine is valid for one of these."""
+
+    backend: BackendName
+    timer: Literal["cuda_events", "wall_clock"]
+    device: str
+    details: dict[str, str]
+    """Versions and other facts that can change a result."""
+    has_tf32: bool = False
+
+
+@dataclass(frozen=True)
+class Profile:
+    """The batch sizes that an engine accepts, and the one that it is tuned for."""
+
+    min: int
+    opt: int
+    max: int
+
+
+@dataclass(frozen=True)
+class BuildOptions:
+    workspace_mib: int | None = None
+    optimization_level: int = 3
+    timing_cache: bool = True
+    side_by_side: bool = False
+    """Other builds may be using the GPU, which disturbs the timing of tactics."""
+
+
+@dataclass(frozen=True)
+class EngineSpec:
+    """Everything that decides what an engine is. The engine cache is keyed on it."""
+
+    platform: Platform
+    graph_sha256: str
+    precision: Precision
+    profile: Profile
+    options: BuildOptions
+
+
+@dataclass(frozen=True)
+class Task:
+    """What goes around an engine to make it a detector."""
+
+    preprocess: Preprocess
+    head: Head
+    thresholds: Thresholds
+    batch: int
+
+    def in_image(self, found: Detections, image: Image) -> Detections:
+        return found._replace(boxes=image_boxes(found.boxes, self.preprocess, image.shape[1], image.shape[0]))
+
+
+class Detector(Protocol):
+    def detect(self, images: Sequence[Image]) -> list[Detections]:
+        """Return boxes in image pixels. Fewer images than a batch are padded, so the shape never changes."""
+
+    def samplers(self, batches: Sequence[Sequence[Image]]) -> list[Sampler]:
+        """Return samplers that between them time every stage, going round these full batches."""
+
+
+class Backend(Protocol):
+    def probe(self) -> Platform:
+        """Raise if the backend cannot run here."""
+
+    def build(self, graph: bytes, spec: EngineSpec) -> bytes: ...
+
+    def open(self, engine: bytes, task: Task) -> Detector: ...

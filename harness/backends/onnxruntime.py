@@ -1,0 +1,79 @@
+"""ONNX Runtime on the CPU, with the NumPy references around it."""
+
+import os
+from collections.abc import Sequence
+from itertools import cycle
+from time import perf_counter
+
+import numpy as np
+import onnxruntime
+
+from harness.arrays import Image
+from harness.backends.base import EngineSpec, Platform, Task
+from harness.detect.head import Detections
+from harness.detect.preprocess import tensor_from_image
+from harness.detect.yolo import yolo_detections
+from harness.measure.timing import Sampler, Samples
+from harness.models.model import INPUT
+from harness.results.environment import cpu_name, usable_cores
+
+
+class OnnxRuntime:
+    def probe(self) -> Platform:
+        details = {
+            "onnxruntime": onnxruntime.__version__,
+            "numpy": np.__version__,
+            "cores": str(usable_cores()),
+        }
+        return Platform("onnxruntime", "wall_clock", cpu_name(), details)
+
+    def build(self, graph: bytes, spec: EngineSpec) -> bytes:
+        """The graph is its own engine, once ONNX Runtime has shown that it loads."""
+        _session(graph)
+        return graph
+
+    def open(self, engine: bytes, task: Task) -> "CpuDetector":
+        return CpuDetector(engine, task)
+
+
+def _session(graph: bytes) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3
+    if usable_cores() != os.cpu_count():  # The default would ignore taskset and Slurm.
+        options.intra_op_num_threads = usable_cores()
+    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+
+
+class CpuDetector:
+    def __init__(self, graph: bytes, task: Task) -> None:
+        self._session, self._task = _session(graph), task
+        self._input = np.zeros((task.batch, *task.preprocess.shape), np.float32)
+
+    def detect(self, images: Sequence[Image]) -> list[Detections]:
+        return self._run(images)[0]
+
+    def samplers(self, batches: Sequence[Sequence[Image]]) -> list[Sampler]:
+        upcoming = cycle(batches)
+        return [lambda: self._run(next(upcoming))[1]]
+
+    def _run(self, images: Sequence[Image]) -> tuple[list[Detections], Samples]:
+        task = self._task
+        start = perf_counter()
+        for slot, image in enumerate(images):
+            self._input[slot] = tensor_from_image(image, task.preprocess)
+        prepared = perf_counter()
+        outputs = self._session.run(None, {INPUT: self._input})
+        inferred = perf_counter()
+        found = [
+            yolo_detections([raw[i] for raw in outputs], task.head, task.thresholds)
+            for i in range(len(images))
+        ]
+        selected = perf_counter()
+        found = [task.in_image(boxes, image) for boxes, image in zip(found, images, strict=True)]
+        end = perf_counter()
+        return found, {
+            "latency": [(selected - prepared) * 1e3],
+            "network": [(inferred - prepared) * 1e3],
+            "postprocess": [(selected - inferred) * 1e3],
+            "end_to_end": [(end - start) * 1e3],
+        }

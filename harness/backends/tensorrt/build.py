@@ -1,0 +1,60 @@
+"""ONNX to a serialised engine."""
+
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from harness.backends.base import EngineSpec
+from harness.backends.tensorrt.library import Library
+from harness.errors import HarnessError
+from harness.files import cache_dir, content_key, write_bytes
+
+
+def engine_from_onnx(library: Library, graph: bytes, spec: EngineSpec) -> bytes:
+    trt, options = library.trt, spec.options
+    builder = trt.Builder(library.logger)
+    network = library.create_network(builder)
+    parser = trt.OnnxParser(network, library.logger)
+    if not parser.parse(graph):
+        errors = "; ".join(str(parser.get_error(index)) for index in range(parser.num_errors))
+        raise HarnessError(f"TensorRT {library.version} could not parse the graph: {errors}")
+
+    config = library.create_config(builder, spec.precision, spec.platform.details["compute_capability"])
+    config.builder_optimization_level = options.optimization_level
+    if options.workspace_mib is not None:
+        config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, options.workspace_mib << 20)
+    tensor, profile = network.get_input(0), builder.create_optimization_profile()
+    batches = (spec.profile.min, spec.profile.opt, spec.profile.max)
+    profile.set_shape(tensor.name, *((batch, *tuple(tensor.shape)[1:]) for batch in batches))
+    config.add_optimization_profile(profile)
+
+    # Tactics chosen at a low level, or on a busy GPU, must not find their way into a more careful build.
+    path = cache_dir("timing") / f"{content_key(spec.platform, options)}.cache"
+    timings = _attach_timings(config, path) if options.timing_cache and library.times_tactics else None
+    plan = builder.build_serialized_network(network, config)
+    if plan is None:
+        raise library.failure("build the engine")
+    if timings is not None:
+        _save_timings(config, timings, path)
+    return bytes(plan)
+
+
+def _stored_timings(config: Any, path: Path) -> Any:
+    """Return None if there are none, or if TensorRT rejects them."""
+    return config.create_timing_cache(path.read_bytes()) if path.exists() else None
+
+
+def _attach_timings(config: Any, path: Path) -> Any:
+    timings = _stored_timings(config, path)
+    if timings is None or not config.set_timing_cache(timings, False):
+        timings = config.create_timing_cache(b"")
+        config.set_timing_cache(timings, False)
+    return timings
+
+
+def _save_timings(config: Any, timings: Any, path: Path) -> None:
+    with FileLock(path.with_suffix(".lock")):
+        if (meanwhile := _stored_timings(config, path)) is not None:
+            timings.combine(meanwhile, False)
+        write_bytes(path, bytes(timings.serialize()))

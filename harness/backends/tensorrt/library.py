@@ -1,0 +1,89 @@
+"""A loaded TensorRT, and every difference between its versions."""
+
+import sys
+from collections import deque
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+from harness.errors import HarnessError
+from harness.gpu.device import Gpu
+from harness.precision import Precision
+
+_errors: deque[str] = deque(maxlen=3)
+
+
+@cache
+def _logger(trt: Any) -> Any:
+    """TensorRT keeps the first logger that it is given for the life of the process, so there is one."""
+
+    class Logger(trt.ILogger):  # type: ignore[misc]
+        def log(self, severity: Any, message: str) -> None:
+            if int(severity) <= int(trt.ILogger.Severity.ERROR):
+                _errors.append(message)
+            if int(severity) <= int(trt.ILogger.Severity.WARNING):
+                print(f"TensorRT: {message}", file=sys.stderr, flush=True)
+
+    return Logger()
+
+
+class Library:
+    def __init__(self, module: str) -> None:
+        self.trt: Any = import_module(module)
+        self.version: str = self.trt.__version__
+        self.logger = _logger(self.trt)
+        self._rtx = module == "tensorrt_rtx"
+        self._release = tuple(int(part) for part in self.version.split(".")[:2])
+        self._weakly_typed = not self._rtx and self._release < (10, 0)
+        self.times_tactics = not self._rtx
+        """TensorRT-RTX picks kernels without timing them, so a timing cache means nothing to it."""
+
+    def failure(self, what: str) -> HarnessError:
+        """Return an error that carries TensorRT's own latest ones."""
+        return HarnessError(
+            f"TensorRT {self.version} could not {what}: {' '.join(_errors) or 'no reason given'}"
+        )
+
+    def require_support(self, gpu: Gpu) -> None:
+        if not self._rtx and self._release < (8, 6):
+            raise HarnessError(f"TensorRT {self.version} is too old; 8.6 or newer is needed")
+        if self._rtx and not hasattr(self.trt.ComputeCapability, "SM{}{}".format(*gpu.capability)):
+            raise HarnessError(f"TensorRT-RTX {self.version} does not support the {gpu.name}; use `tensorrt`")
+
+    def create_network(self, builder: Any) -> Any:
+        flags = self.trt.NetworkDefinitionCreationFlag
+        if self._weakly_typed:
+            return builder.create_network(1 << int(flags.EXPLICIT_BATCH))
+        # From 11 on every network is strongly typed, and the flag is deprecated.
+        return builder.create_network(
+            1 << int(flags.STRONGLY_TYPED) if hasattr(flags, "STRONGLY_TYPED") else 0
+        )
+
+    def create_config(self, builder: Any, precision: Precision, capability: str) -> Any:
+        trt, config = self.trt, builder.create_builder_config()
+        if precision == "fp32":
+            config.clear_flag(trt.BuilderFlag.TF32)
+        else:
+            config.set_flag(trt.BuilderFlag.TF32)
+        if self._weakly_typed:
+            if precision == "fp16":  # 8.6 takes the graph's types only as a hint.
+                config.set_flag(trt.BuilderFlag.FP16)
+            # Later versions dropped these libraries, and many machines lack them.
+            sources = (trt.TacticSource.CUBLAS, trt.TacticSource.CUBLAS_LT, trt.TacticSource.CUDNN)
+            config.set_tactic_sources(config.get_tactic_sources() & ~sum(1 << int(item) for item in sources))
+        if self._rtx:  # The default is an engine for every Ampere or later GPU.
+            config.num_compute_capabilities = 1
+            config.set_compute_capability(
+                getattr(trt.ComputeCapability, f"SM{capability.replace('.', '')}"), 0
+            )
+        return config
+
+    def create_context(self, engine: Any) -> Any:
+        if not self._rtx:
+            return engine.create_execution_context()
+        # By default a slow fallback runs while kernels compile, and a CUDA graph would capture that.
+        config = engine.create_runtime_config()
+        config.dynamic_shapes_kernel_specialization_strategy = (
+            self.trt.DynamicShapesKernelSpecializationStrategy.EAGER
+        )
+        return engine.create_execution_context(config)

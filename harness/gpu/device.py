@@ -1,0 +1,68 @@
+"""The GPU, through the driver API, which is the same under every CUDA runtime that TensorRT may bring."""
+
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from cuda.bindings import driver
+
+from harness.errors import HarnessError
+
+
+def call(function: Callable[..., tuple[Any, ...]], *arguments: object) -> Any:
+    """Call the driver, raise if it fails, and return its result if it has one."""
+    status, *values = function(*arguments)
+    if status != driver.CUresult.CUDA_SUCCESS:
+        raise HarnessError(f"{function.__name__} failed with {status.name}")
+    return values[0] if values else None
+
+
+def owned(owner: object, handle: Any, release: Callable[[Any], object]) -> Any:
+    """Return a driver handle that is released when its owner is collected."""
+    weakref.finalize(owner, release, handle).atexit = False
+    return handle
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str
+    capability: tuple[int, int]
+    multiprocessors: int
+    cuda_version: str
+    """The newest that the driver supports."""
+
+
+def describe_gpu() -> Gpu:
+    """Describe the first visible GPU, without creating a context on it."""
+    call(driver.cuInit, 0)
+    device = call(driver.cuDeviceGet, 0)
+    major, minor, multiprocessors = (
+        call(
+            driver.cuDeviceGetAttribute,
+            getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"),
+            device,
+        )
+        for name in ("COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR", "MULTIPROCESSOR_COUNT")
+    )
+    name = call(driver.cuDeviceGetName, 256, device).partition(b"\0")[0].decode().strip()
+    version = call(driver.cuDriverGetVersion)
+    return Gpu(name, (major, minor), multiprocessors, f"{version // 1000}.{version % 1000 // 10}")
+
+
+def open_gpu() -> Gpu:
+    """Make the first visible GPU's primary context, which TensorRT also uses, current on this thread."""
+    gpu = describe_gpu()
+    call(driver.cuCtxSetCurrent, call(driver.cuDevicePrimaryCtxRetain, call(driver.cuDeviceGet, 0)))
+    return gpu
+
+
+def driver_version() -> str | None:
+    """Return the display driver's version, or None where there is no NVML, as on older Jetsons."""
+    try:
+        import pynvml
+
+        pynvml.nvmlInit()
+        return str(pynvml.nvmlSystemGetDriverVersion())
+    except Exception:
+        return None

@@ -1,0 +1,67 @@
+"""Loading compiled programs and launching their kernels."""
+
+import math
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+from cuda.bindings import driver
+from numpy.typing import NDArray
+
+from harness.gpu.device import call, describe_gpu, owned
+from harness.gpu.memory import DeviceBuffer, MirroredBuffer
+from harness.gpu.nvrtc import cubin_from_program
+from harness.gpu.program import Plugin, Program, aligned
+from harness.gpu.streams import Stream
+
+
+class Kernels:
+    """A program, compiled for the current GPU and loaded."""
+
+    def __init__(self, program: Program) -> None:
+        cubin = cubin_from_program(program, describe_gpu().capability)
+        module = owned(self, call(driver.cuModuleLoadData, cubin), driver.cuModuleUnload)
+        self._launches = [
+            (call(driver.cuModuleGetFunction, module, kernel.encode()), blocks, threads)
+            for kernel, blocks, threads in program.launches
+        ]
+
+    def enqueue(self, pointers: Sequence[int], batch: int, stream: Stream) -> None:
+        argument = np.array(pointers, np.uint64)
+        arguments = np.array([argument.ctypes.data], np.uint64)
+        for function, blocks, threads in self._launches:
+            grid, block = (blocks, batch, 1), (threads, 1, 1)
+            call(driver.cuLaunchKernel, function, *grid, *block, 0, stream.handle, arguments.ctypes.data, 0)
+
+
+class PluginOutputs:
+    """A plugin's outputs for one batch size. They share one buffer, so that one copy fetches them."""
+
+    def __init__(self, plugin: Plugin, batch: int) -> None:
+        sizes = [batch * math.prod(item.shape) * np.dtype(item.dtype).itemsize for item in plugin.outputs]
+        *offsets, total = accumulate(map(aligned, sizes), initial=0)
+        self.buffer = MirroredBuffer(total)
+        self.pointers = [self.buffer.pointer + offset for offset in offsets]
+        self._arrays: list[NDArray[Any]] = [
+            np.ndarray((batch, *item.shape), item.dtype, self.buffer.host, offset)
+            for item, offset in zip(plugin.outputs, offsets, strict=True)
+        ]
+
+    def read(self, stream: Stream) -> list[NDArray[Any]]:
+        """Wait for the stream and return the outputs."""
+        self.buffer.download(stream)
+        stream.synchronize()
+        return [array.copy() for array in self._arrays]
+
+
+class AttachedPlugin:
+    """A plugin that is launched on its own, behind whatever wrote its inputs."""
+
+    def __init__(self, plugin: Plugin, batch: int) -> None:
+        self._kernels, self._batch = Kernels(plugin.program), batch
+        self._workspace = DeviceBuffer(batch * plugin.workspace_bytes)
+        self.outputs = PluginOutputs(plugin, batch)
+
+    def enqueue(self, inputs: Sequence[int], stream: Stream) -> None:
+        self._kernels.enqueue([*inputs, *self.outputs.pointers, self._workspace.pointer], self._batch, stream)

@@ -1,0 +1,59 @@
+"""Descriptions of kernels and plugins. They are plain data, and need no CUDA."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+Constant = int | float | str
+
+
+class Launch(NamedTuple):
+    """A kernel, run on a grid of `blocks` by batch. Its one argument is a struct of device pointers."""
+
+    kernel: str
+    blocks: int
+    threads: int
+
+
+@dataclass(frozen=True)
+class Program:
+    file: str
+    """A CUDA source in `plugins/`."""
+    constants: Mapping[str, Constant]
+    """Macros that specialise it."""
+    launches: tuple[Launch, ...]
+
+    def source(self) -> str:
+        macros = "".join(f"#define {name} {literal(value)}\n" for name, value in self.constants.items())
+        return f'{macros}#include "{self.file}"\n'
+
+
+class Output(NamedTuple):
+    name: str
+    shape: tuple[int, ...]
+    """For one image."""
+    dtype: str
+
+
+@dataclass(frozen=True)
+class Plugin:
+    """A program whose kernels take pointers to the inputs, then the outputs, then the workspace."""
+
+    program: Program
+    outputs: tuple[Output, ...]
+    workspace_bytes: int
+    """For one image."""
+
+
+def literal(value: Constant) -> str:
+    """Write a value as C++. A float becomes exactly the float32 that NumPy would use."""
+    if isinstance(value, float):
+        return f"{float(np.float32(value)).hex()}f"
+    return value if isinstance(value, str) else str(int(value))
+
+
+def aligned(size: int) -> int:
+    """Round a byte count up to the alignment of CUDA's own allocations."""
+    return -(-size // 256) * 256
