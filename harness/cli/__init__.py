@@ -1,0 +1,53 @@
+"""The `harness` command. Each subcommand imports what it needs, so that starting is quick."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from harness import __version__
+from harness.cli import detect, experiments, machine, results
+from harness.errors import HarnessError, InputError
+
+app = typer.Typer(
+    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+for command in (
+    experiments.init,
+    experiments.run,
+    results.show,
+    results.report,
+    results.score,
+    detect.detect,
+    machine.doctor,
+):
+    app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """How fast and how accurate is this object detector on TensorRT?
+
+    Exit status: 0 all done, 1 a trial failed, 2 bad input.
+    """
+
+
+def main() -> None:
+    try:
+        app(prog_name="harness")
+    except HarnessError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    except OSError as error:  # A folder that cannot be written, or a full disk.
+        print(f"error: {f'{error.filename}: {error.strerror}' if error.filename else error}", file=sys.stderr)
+        sys.exit(2)

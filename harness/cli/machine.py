@@ -1,0 +1,33 @@
+"""`harness doctor`."""
+
+import os
+import platform
+from typing import get_args
+
+from harness import __version__
+
+
+def doctor() -> None:
+    """Say what this machine can run, and how to get the rest."""
+    from harness import zoo
+    from harness.backends import probe
+    from harness.backends.base import BackendName
+    from harness.errors import HarnessError
+    from harness.files import cache_dir
+
+    print(
+        f"harness {__version__}, Python {platform.python_version()}, {platform.system()} {platform.machine()}"
+    )
+    print("\nBackends")
+    for name in get_args(BackendName):
+        try:
+            found = probe(name)
+        except HarnessError as error:
+            print(f"  {name:<13} unavailable: {error}")
+        else:
+            details = ", ".join(f"{key} {value}" for key, value in found.details.items())
+            print(f"  {name:<13} ready on {found.device} ({details})")
+    print(f"\nCache (HARNESS_CACHE): {cache_dir()}")
+    print(f"Local copies (HARNESS_DATA): {os.environ.get('HARNESS_DATA') or 'not set'}")
+    print(f"Zoo models: {', '.join(zoo.MODELS)}")
+    print(f"Zoo data sets: {', '.join(zoo.DATASETS)}")

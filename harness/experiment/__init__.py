@@ -1,0 +1,1 @@
+"""Experiments: their schema, their expansion into trials, and running those."""

@@ -1,0 +1,103 @@
+"""Running a sweep: first every missing engine is built, then the trials run one at a time."""
+
+import re
+import shutil
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import replace
+from pathlib import Path
+
+from harness.backends.cache import CachedEngine, build_engine, engine_key, engine_log, find_engine
+from harness.child import run_in_child
+from harness.console import progress, say
+from harness.errors import HarnessError
+from harness.experiment.plan import Plan, PlannedTrial, make_plan
+from harness.experiment.schema import Experiment
+from harness.experiment.trial import TrialJob, run_trial
+from harness.results import store
+from harness.results.environment import describe_environment
+from harness.results.rows import row_from_trial
+
+
+def run_experiment(experiment: Experiment, folder: Path | None = None) -> Path:
+    """Run the trials that the results folder does not already hold, and return that folder."""
+    folder = (folder or Path("results") / re.sub(r"[^\w.+ -]|^\.", "_", experiment.name)).expanduser()
+    store.check_writable(folder)
+    plan = make_plan(experiment)
+    resolved = experiment.model_dump(mode="json", exclude_none=True)
+    with store.writing(
+        folder, resolved, describe_environment(plan.platforms), [item.id for item in plan.trials]
+    ):
+        pending = [item for item in plan.trials if not store.is_finished(store.trial_folder(folder, item.id))]
+        if kept := len(plan.trials) - len(pending):
+            say(f"{kept} of {len(plan.trials)} trials are already finished in {folder}")
+        engines = _build_missing([item for item in pending if item.record.engine], experiment.build.jobs)
+        for number, item in enumerate(pending, start=kept + 1):
+            title = f"[{number}/{len(plan.trials)}] {item.trial}"
+            destination = store.trial_folder(folder, item.id).absolute()
+            engine = engines.get(item.record.engine or "")
+            with store.staged_trial(destination) as temporary:
+                record = _perform(item, engine, plan, experiment, temporary, title)
+                store.write_record(temporary, record)
+            say(f"{title}: {_outcome(destination)}", style="red" if record.status == "failed" else None)
+    return folder
+
+
+def _build_missing(trials: list[PlannedTrial], jobs: int) -> dict[str, CachedEngine | HarnessError]:
+    users = {engine_key(item.engine): item for item in trials}
+    engines: dict[str, CachedEngine | HarnessError] = {
+        key: engine for key, item in users.items() if (engine := find_engine(item.engine))
+    }
+    missing = {key: item for key, item in users.items() if key not in engines}
+    if users:
+        say(f"Engines: {len(engines)} cached, {len(missing)} to build")
+    pool = ThreadPoolExecutor(jobs)
+    try:
+        builds = {
+            pool.submit(run_in_child, build_engine, (item.files, item.engine), engine_log(item.engine)): key
+            for key, item in missing.items()
+        }
+        with progress("Building engines") as report:
+            report("", 0, len(builds))
+            for done, build in enumerate(as_completed(builds), start=1):
+                try:
+                    engines[builds[build]] = build.result()
+                except HarnessError as error:
+                    engines[builds[build]] = error
+                report("", done, len(builds))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+    return engines
+
+
+def _perform(
+    item: PlannedTrial,
+    engine: CachedEngine | HarnessError | None,
+    plan: Plan,
+    experiment: Experiment,
+    folder: Path,
+    title: str,
+) -> store.TrialRecord:
+    if engine is None:
+        return item.record
+    if isinstance(engine, HarnessError):
+        shutil.copyfile(engine_log(item.engine), folder / store.LOG)
+        return replace(item.record, status="failed", error=f"the build failed: {engine}")
+    record = replace(item.record, build_s=engine.build_s)
+    job = TrialJob(
+        item.trial.backend, engine.path, item.task, plan.dataset, item.categories, experiment.timing, folder
+    )
+    try:
+        with progress(title) as report:
+            scores = run_in_child(run_trial, job, folder / store.LOG, report)
+    except HarnessError as error:
+        return replace(record, status="failed", error=str(error))
+    return replace(record, scores=scores, images=len(plan.dataset.files) if scores else None)
+
+
+def _outcome(folder: Path) -> str:
+    row = row_from_trial(folder)
+    if row["status"] == "skipped":
+        return f"skipped: {row['error']}"
+    if row["status"] == "failed":
+        return f"failed: {row['error']} (see {folder / store.LOG})"
+    return f"{row['latency_p50_ms']:.3f} ms" + ("" if row["ap"] is None else f", AP {row['ap']:.4f}")

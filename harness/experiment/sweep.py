@@ -1,0 +1,73 @@
+"""From a sweep to its trials."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import product
+
+from harness.backends import probe
+from harness.backends.base import BackendName, Platform, Profile
+from harness.console import say, warn
+from harness.errors import HarnessError, InputError
+from harness.experiment.schema import BackendEntry, Experiment, ProfileEntry, ProfileRange
+from harness.precision import Precision
+
+
+@dataclass(frozen=True)
+class Trial:
+    model: str
+    backend: BackendName
+    precision: Precision
+    batch: int
+    profile: str
+    """`static`, `dynamic` or `min/opt/max`."""
+    plugins: str
+    range: Profile
+
+    def __str__(self) -> str:
+        return f"{self.model}, {self.backend}, {self.precision}, batch {self.batch}, profile {self.profile}"
+
+
+def find_platforms(entries: list[BackendEntry], required: bool = True) -> dict[BackendEntry, Platform]:
+    """Probe the backends of a sweep. One that was asked for by name is never replaced by another."""
+    platforms: dict[BackendEntry, Platform] = {}
+    for entry in entries:
+        try:
+            platforms[entry] = probe("tensorrt" if entry == "auto" else entry)
+        except HarnessError as error:
+            if entry == "auto":
+                say(f"TensorRT cannot run here: {error}")
+                platforms[entry] = probe("onnxruntime")
+            elif required:
+                raise InputError(f"the backend {entry} cannot run here: {error}") from None
+            else:
+                warn(f"the backend {entry} cannot run here: {error}")
+    if chosen := platforms.get("auto"):
+        kind = "CPU" if chosen.timer == "wall_clock" else "GPU"
+        say(f"The backend auto is {chosen.backend}, on the {kind}: {chosen.device}")
+    return platforms
+
+
+def expand(experiment: Experiment, platforms: Mapping[BackendEntry, Platform]) -> list[Trial]:
+    sweep = experiment.sweep
+    backends = [platforms[entry].backend if entry == "auto" else entry for entry in sweep.backend]
+    trials = []
+    for model, backend, precision, entry, batch in product(
+        experiment.models, backends, sweep.precision, sweep.profile, sweep.batch
+    ):
+        label, batches = _profile(entry, batch, max(sweep.batch))
+        trials.append(Trial(model.label, backend, precision, batch, label, "attached", batches))
+    return list(dict.fromkeys(trials))
+
+
+def _profile(entry: ProfileEntry, batch: int, largest: int) -> tuple[str, Profile]:
+    if isinstance(entry, ProfileRange):
+        return f"{entry.min}/{entry.opt}/{entry.max}", Profile(entry.min, entry.opt, entry.max)
+    return entry, Profile(batch, batch, batch) if entry == "static" else Profile(1, largest, largest)
+
+
+def reason_to_skip(trial: Trial, platform: Platform | None) -> str | None:
+    if not trial.range.min <= trial.batch <= trial.range.max:
+        return f"batch {trial.batch} is outside the profile's range of {trial.range.min} to {trial.range.max}"
+    if trial.precision == "tf32" and platform and not platform.has_tf32:
+        return f"TF32 is not available on {platform.device}; it needs an NVIDIA GPU from Ampere on"
+    return None

@@ -1,0 +1,30 @@
+"""Boxes drawn on an image."""
+
+from collections.abc import Sequence
+from itertools import count
+from pathlib import Path
+
+import PIL.Image
+import PIL.ImageDraw
+import PIL.ImageFont
+
+from harness.arrays import Image
+from harness.detect.head import Detections
+
+
+def save_drawing(image: Image, found: Detections, names: Sequence[str], folder: Path, stem: str) -> Path:
+    """Write a PNG under a name that is still free, and return its path."""
+    canvas = PIL.Image.fromarray(image)
+    pen, size = PIL.ImageDraw.Draw(canvas), max(11, max(canvas.size) // 50)
+    font = PIL.ImageFont.load_default(size)
+    for (x, y, width, height), score, label in zip(*(part[::-1].tolist() for part in found), strict=True):
+        colour = f"hsl({label * 137 % 360}, 90%, 65%)"
+        pen.rectangle((x, y, x + width, y + height), outline=colour, width=max(2, size // 6))
+        corner, text = (x, max(0, y - size - 2)), f"{names[label]} {score:.2f}"
+        pen.rectangle((*corner, x + pen.textlength(text, font) + 2, corner[1] + size + 2), fill=colour)
+        pen.text((x + 1, corner[1]), text, "black", font)
+    folder.mkdir(parents=True, exist_ok=True)
+    paths = (folder / f"{stem}{f'-{number}' if number > 1 else ''}.png" for number in count(1))
+    path = next(path for path in paths if not path.exists())
+    canvas.save(path)
+    return path

@@ -1,0 +1,53 @@
+"""What notebook cells call to show things."""
+
+from collections.abc import Mapping
+from html import escape
+from pathlib import Path
+
+import pandas as pd
+import polars as pl
+from IPython.display import HTML, Image, display
+from matplotlib.figure import Figure
+
+from harness.report import tables
+from harness.report.figures import save_figure
+from harness.results import store
+
+
+def show_title(results: str | Path) -> None:
+    display(HTML(f"<h1>{escape(store.read_manifest(Path(results)).name)}</h1>"))
+
+
+def show_table(rows: pl.DataFrame) -> None:
+    frame = pd.DataFrame(tables.summary(rows).to_dict(as_series=False))
+    display(HTML(frame.to_html(index=False) + _bullets(tables.remarks(rows))))
+
+
+def show_figure(figure: Figure | None, stem: Path) -> None:
+    """Save a figure as PDF and PNG, and show it."""
+    if figure is None:
+        for suffix in (".pdf", ".png"):  # An earlier run's figure would now be wrong.
+            stem.with_suffix(suffix).unlink(missing_ok=True)
+        display(HTML("<p>No trial has the measurements for this figure.</p>"))
+    else:
+        png = save_figure(figure, stem).read_bytes()
+        display(Image(png, width=round(110 * figure.get_figwidth()), alt=stem.name.replace("_", " ")))
+
+
+def show_conditions(results: str | Path, rows: pl.DataFrame) -> None:
+    lines = []
+    for trial in rows.filter(pl.col("status") == "ok")["trial"]:
+        record = store.read_record(store.trial_folder(Path(results), trial))
+        groups: dict[str, Mapping[str, object]] = {
+            record.device: record.platform,
+            "Build": record.build,
+            "Post-processing": record.thresholds,
+        }
+        for title, values in groups.items():
+            if listed := ", ".join(f"{key} {value}" for key, value in values.items() if value is not None):
+                lines.append(f"{title}: {listed}")
+    display(HTML(_bullets(list(dict.fromkeys(lines)))))
+
+
+def _bullets(lines: list[str]) -> str:
+    return "<ul>" + "".join(f"<li>{escape(line)}</li>" for line in lines) + "</ul>"

@@ -1,0 +1,1 @@
+"""The results folder, and the rows derived from it."""

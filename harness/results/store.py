@@ -1,0 +1,170 @@
+"""The files of a results folder. `docs/results.md` describes the format."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Literal, TypeVar
+
+import polars as pl
+import yaml
+from filelock import FileLock, Timeout
+from pydantic import TypeAdapter, ValidationError
+
+from harness.errors import InputError
+from harness.files import read_bytes, read_json, staged, write_bytes, write_json
+from harness.measure.timing import Samples
+
+FORMAT_VERSION = 1
+MANIFEST, EXPERIMENT, ENVIRONMENT = "manifest.json", "experiment.yaml", "environment.json"
+RECORD, SAMPLES, DETECTIONS, LOG = "trial.json", "samples.parquet", "detections.parquet", "log.txt"
+
+Stored = TypeVar("Stored")
+
+
+@dataclass(frozen=True)
+class Manifest:
+    format_version: int
+    name: str
+    trials: list[str]
+    """The ids of the latest run's trials, in order. Other folders in `trials/` are superseded."""
+
+
+@dataclass(frozen=True)
+class TrialRecord:
+    """What is known of a trial apart from its samples and detections."""
+
+    model: str
+    backend: str
+    precision: str
+    batch: int
+    profile: str
+    plugins: str
+    profile_min: int
+    profile_opt: int
+    profile_max: int
+    status: Literal["ok", "failed", "skipped"]
+    error: str | None
+    note: str | None
+    timer: str
+    device: str
+    platform: dict[str, str]
+    dataset: str
+    thresholds: dict[str, int | float]
+    build: dict[str, int | bool | None]
+    engine: str | None
+    build_s: float | None = None
+    images: int | None = None
+    scores: dict[str, float | None] = field(default_factory=dict)
+
+
+def read_manifest(folder: Path) -> Manifest:
+    path = folder / MANIFEST
+    if not path.exists():
+        cause = f"it has no {MANIFEST}" if folder.is_dir() else "there is no such folder"
+        raise InputError(f"{folder}: not a results folder: {cause}")
+    content = read_json(path)
+    found = content.get("format_version") if isinstance(content, dict) else None
+    if isinstance(found, int) and found > FORMAT_VERSION:
+        raise InputError(
+            f"{path}: format version {found} is newer than this harness reads ({FORMAT_VERSION}); upgrade it"
+        )
+    return _read(path, TypeAdapter(Manifest))
+
+
+def trial_folder(folder: Path, trial: str) -> Path:
+    return folder / "trials" / trial
+
+
+_RECORD = TypeAdapter(TrialRecord)
+
+
+def read_record(trial: Path) -> TrialRecord:
+    return _read(trial / RECORD, _RECORD)
+
+
+def read_samples(trial: Path) -> pl.DataFrame:
+    try:
+        return pl.read_parquet(read_bytes(trial / SAMPLES), columns=["stage", "ms"])
+    except pl.exceptions.PolarsError as error:
+        raise InputError(f"{trial / SAMPLES}: damaged: {error}") from None
+
+
+def is_finished(trial: Path) -> bool:
+    """A trial that failed, or whose files are damaged, is run again."""
+    try:
+        return read_record(trial).status == "ok" and not read_samples(trial).is_empty()
+    except InputError:
+        return False
+
+
+def _read(path: Path, adapter: TypeAdapter[Stored]) -> Stored:
+    try:
+        return adapter.validate_json(read_bytes(path))
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise InputError(f"{path}: damaged: {'.'.join(map(str, first['loc']))} {first['msg']}") from None
+
+
+def check_writable(folder: Path) -> None:
+    """Refuse a folder in which a run would overwrite something that is not an earlier run's."""
+    if (folder / MANIFEST).exists():
+        read_manifest(folder)
+    elif folder.is_file():
+        raise InputError(f"{folder}: it is a file, so it cannot be the results folder")
+    elif clashes := [
+        name for name in (EXPERIMENT, ENVIRONMENT, "trials", "report") if (folder / name).exists()
+    ]:
+        raise InputError(
+            f"{folder}: not a results folder, and a run would overwrite its {clashes[0]}; use another --out"
+        )
+
+
+@contextmanager
+def writing(
+    folder: Path, experiment: Mapping[str, object], environment: Mapping[str, object], trials: list[str]
+) -> Iterator[None]:
+    """Hold a results folder for one run."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(folder / ".lock").acquire(timeout=0)
+    except Timeout:
+        raise InputError(f"{folder}: another run is writing to this folder") from None
+    except OSError as error:
+        raise InputError(f"{folder}: cannot write results there: {error.strerror}") from None
+    with lock:
+        write_json(folder / MANIFEST, asdict(Manifest(FORMAT_VERSION, str(experiment["name"]), trials)))
+        write_bytes(
+            folder / EXPERIMENT, yaml.safe_dump(experiment, sort_keys=False, allow_unicode=True).encode()
+        )
+        write_json(folder / ENVIRONMENT, environment)
+        yield
+
+
+@contextmanager
+def staged_trial(trial: Path) -> Iterator[Path]:
+    """Yield a folder to fill, which takes the trial's place in one step."""
+    with staged(trial) as temporary:
+        temporary.mkdir()
+        yield temporary
+
+
+def write_record(trial: Path, record: TrialRecord) -> None:
+    write_json(trial / RECORD, asdict(record))
+
+
+def write_samples(trial: Path, samples: Samples) -> None:
+    rows = [(stage, index, ms) for stage, values in samples.items() for index, ms in enumerate(values)]
+    frame = pl.DataFrame(rows, {"stage": pl.String, "sample": pl.Int32, "ms": pl.Float64}, orient="row")
+    _write_parquet(frame, trial / SAMPLES)
+
+
+def write_detections(trial: Path, detections: pl.DataFrame, image_ids: Sequence[int | str]) -> None:
+    """Store detections whose `image` column holds positions in `image_ids`."""
+    ids = pl.Series("image_id", image_ids, strict=False).gather(detections["image"])
+    _write_parquet(detections.select(ids, pl.exclude("image")), trial / DETECTIONS)
+
+
+def _write_parquet(frame: pl.DataFrame, path: Path) -> None:
+    with path.open("wb") as file:  # Polars would interpret some characters of a path.
+        frame.write_parquet(file)
