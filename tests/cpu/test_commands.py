@@ -1,0 +1,100 @@
+import csv
+import json
+import shutil
+
+import nbformat
+import PIL.Image
+import pytest
+
+import harness
+from harness.data.scenes import draw_scene
+from harness.report.figures import accuracy_against_latency, pareto_front, throughput_against_batch
+from tests.support import SHAPES_CFG, cli, small_experiment
+
+NAME = "<b>a_b|$x^$ & 5%</b>"
+
+
+@pytest.fixture(scope="module")
+def results(tmp_path_factory):
+    models = [{"name": NAME, "path": SHAPES_CFG}]
+    sweep = {"batch": [1, 2, 3], "profile": {"min": 1, "opt": 1, "max": 2}}
+    harness.run(
+        small_experiment(name=NAME, models=models, sweep=sweep),
+        folder := tmp_path_factory.mktemp("r [1]"),
+        report=False,
+    )
+    return folder
+
+
+def test_show(results):
+    def show(style):
+        return cli("show", results, "--format", style).stdout
+
+    rows = harness.load(results)
+    assert json.loads(show("json")) == rows.to_dicts()
+    assert [row["model"] for row in csv.DictReader(show("csv").splitlines())] == [NAME] * 3
+    assert NAME in show("table") and f"{rows['ap'][0]:.4f}" in show("table") and "wall clock" in show("table")
+    assert r"| \<b\>a_b\|\$x^\$ \& 5%\</b\> | onnxruntime |" in show("markdown")
+    assert r"a\_b\textbar{}\$x\textasciicircum{}\$ \& 5\%" in show("latex")
+
+
+def test_report_needs_only_the_folder(results, tmp_path, empty_cache):
+    report = shutil.copytree(results, tmp_path / "moved") / "report"
+    cli("report", "moved", cwd=tmp_path)
+    page = (report / "comparison.html").read_text()
+    assert "<b>a_b" not in page and "&lt;b&gt;a_b" in page and page.count('src="data:image/png') == 2
+    assert all(
+        cell.execution_count
+        for cell in nbformat.read(report / "comparison.ipynb", 4).cells
+        if cell.cell_type == "code"
+    )
+    for name in ("accuracy_latency", "throughput_batch"):
+        assert (report / f"figures/{name}.pdf").read_bytes().startswith(b"%PDF")
+        assert PIL.Image.open(report / f"figures/{name}.png").width > 1000
+
+
+def test_figures_plot_the_rows(results):
+    rows = harness.load(results)
+    (line,) = throughput_against_batch(rows).axes[0].lines
+    assert line.get_xydata().tolist() == [[1, rows["throughput"][0]], [2, rows["throughput"][1]]]
+    points = [axes.lines[-1].get_xydata().tolist() for axes in accuracy_against_latency(rows).axes]
+    assert points == [[list(row)] for row in rows.head(2).select("latency_p50_ms", "ap").rows()]
+    assert accuracy_against_latency(rows.tail(1)) is None
+
+
+def test_pareto_front():
+    assert pareto_front([(3, 0.5), (1, 0.1), (1, 0.2), (2, 0.2), (4, 0.4), (5, 0.6)]) == [
+        (1, 0.2),
+        (3, 0.5),
+        (5, 0.6),
+    ]
+
+
+def test_other_folders_are_refused(tmp_path):
+    assert "not a results folder" in cli("show", tmp_path, status=2).stderr
+    (tmp_path / "manifest.json").write_text('{"format_version": 2}')
+    assert "format version 2 is newer" in cli("show", tmp_path, status=2).stderr
+
+
+def test_detect_finds_the_shapes(tmp_path):
+    image, shapes = draw_scene(1)
+    PIL.Image.fromarray(image).save(tmp_path / "scene.png")
+    found = json.loads(
+        cli("detect", SHAPES_CFG, "scene.png", "--score", 0.5, "--format", "json", cwd=tmp_path).stdout
+    )
+    assert len(found) == len(shapes)
+    for label, box in shapes:
+        assert any(item["class"] == label and item["bbox"] == pytest.approx(box, abs=4) for item in found)
+
+    cli("detect", "shapes-tiny", "scene.png", "--out", ".", cwd=tmp_path)
+    assert PIL.Image.open(tmp_path / "scene.png").tobytes() == image.tobytes()
+    assert PIL.Image.open(tmp_path / "scene-2.png").tobytes() != image.tobytes()
+    assert "absent.png" in cli("detect", "shapes-tiny", "absent.png", cwd=tmp_path, status=2).stderr
+
+
+def test_init_keeps_edited_files(tmp_path):
+    cli("init", tmp_path)
+    (tmp_path / "experiments/quickstart.yaml").write_text("edited")
+    cli("init", tmp_path)
+    assert (tmp_path / "experiments/quickstart.yaml").read_text() == "edited"
+    assert (tmp_path / "experiments/fp16_sweep.yaml").exists()

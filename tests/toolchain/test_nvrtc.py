@@ -1,0 +1,31 @@
+import pytest
+
+from harness import HarnessError
+from harness.detect.head import Thresholds
+from harness.detect.kernels import preprocess_program, yolo_plugin
+from harness.detect.preprocess import Preprocess
+from harness.gpu.program import Program
+from tests.support import make_head
+
+pytest.importorskip("cuda.bindings", reason="needs cuda-bindings and NVRTC")
+from harness.gpu.nvrtc import cubin_from_program
+
+PROGRAMS = {
+    "preprocess": preprocess_program(Preprocess(416, 416)),
+    "grey": preprocess_program(Preprocess(33, 17, channels=1)),
+    "yolo": yolo_plugin(make_head(), Thresholds()).program,
+    "diou": yolo_plugin(make_head(1, beta=0.6, new_coords=True), Thresholds(0, 1, 5000)).program,
+}
+
+
+@pytest.mark.parametrize("capability", [(7, 5), (9, 0), (12, 0)])
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_kernels_compile(name, capability):
+    cubin = cubin_from_program(PROGRAMS[name], capability)
+    assert cubin.startswith(b"\x7fELF")
+    assert all(f".text.{launch.kernel}".encode() in cubin for launch in PROGRAMS[name].launches)
+
+
+def test_a_compiler_error_is_reported():
+    with pytest.raises(HarnessError, match='"WIDTH" is undefined'):
+        cubin_from_program(Program("preprocess.cu", {}, ()), (9, 0))

@@ -1,0 +1,54 @@
+"""TensorRT-RTX builds real engines with no GPU, by the strongly typed path that TensorRT 10 and 11 take."""
+
+import pytest
+
+from harness import HarnessError, zoo
+from harness.backends import get_backend
+from harness.backends.base import BuildOptions, EngineSpec, Platform, Profile
+from harness.models import load_model
+from harness.models.model import ModelFiles
+from harness.precision import graph_at_precision
+
+pytest.importorskip("tensorrt_rtx", reason="needs TensorRT-RTX")
+PLATFORM = Platform("tensorrt-rtx", "cuda_events", "none", {"compute_capability": "8.9"}, True)
+
+
+def build(graph, precision, profile):
+    spec = EngineSpec(
+        PLATFORM, "", precision, profile, BuildOptions(workspace_mib=1024, optimization_level=1)
+    )
+    return get_backend("tensorrt-rtx").build(graph, spec)
+
+
+def engine_size(files, precision, profile):
+    return len(build(graph_at_precision(load_model(files).graph, precision), precision, profile))
+
+
+@pytest.mark.parametrize("precision", ["fp32", "tf32", "fp16"])
+@pytest.mark.parametrize("profile", [Profile(2, 2, 2), Profile(1, 8, 32)])
+def test_the_embedded_model_builds(precision, profile):
+    assert engine_size(zoo.MODELS["shapes-tiny"].files(), precision, profile) > 200_000
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "models/yolo-fastest-1.1",
+        "cfgs/darknet/yolov4-tiny",
+        "cfgs/darknet/yolov4-csp-s-mish",
+        "cfgs/darknet/yolov7-tiny",
+    ],
+)
+def test_each_family_builds(name, shared):
+    assert engine_size(ModelFiles(shared / f"{name}.cfg"), "fp16", Profile(1, 2, 4)) > 600_000
+
+
+def test_fp16_halves_the_weights(shared):
+    files = ModelFiles(shared / "models/yolov3-tiny.cfg", shared / "models/yolov3-tiny.weights")
+    half, full = (engine_size(files, precision, Profile(1, 1, 1)) for precision in ("fp16", "fp32"))
+    assert half / full == pytest.approx(0.5, abs=0.05)
+
+
+def test_a_parser_error_is_reported():
+    with pytest.raises(HarnessError, match="could not parse the graph"):
+        build(b"junk", "fp32", Profile(1, 1, 1))
