@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     import polars as pl
 
 __version__ = "0.1.0"
-__all__ = ["HarnessError", "InputError", "load", "run"]
+__all__ = ["HarnessError", "InputError", "load", "register_plugins", "run"]
 
 
 def run(
@@ -47,3 +47,11 @@ def load(folder: str | PathLike[str]) -> pl.DataFrame:
     from harness.results.rows import load_rows
 
     return load_rows(Path(folder))
+
+
+def register_plugins() -> None:
+    """Let TensorRT 10 or 11 load engines that `harness export` wrote with the Python plugin host."""
+    from harness.backends.tensorrt.hosts import load_host
+    from harness.backends.tensorrt.library import Library
+
+    load_host("python", Library("tensorrt"))

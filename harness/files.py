@@ -25,6 +25,14 @@ def shipped_dir(name: str) -> Path:
     return installed if installed.is_dir() else package.parent / name
 
 
+def plugin_sources() -> dict[str, str]:
+    """Return the text of every CUDA and C++ source, by file name."""
+    paths = sorted(shipped_dir("plugins").rglob("*"))
+    return {
+        path.name: path.read_text("utf-8") for path in paths if path.suffix in (".cu", ".cuh", ".cpp", ".h")
+    }
+
+
 def read_bytes(path: Path) -> bytes:
     try:
         return path.read_bytes()

@@ -1,103 +1,138 @@
-// YOLO decoding, then NMS, for a whole batch. harness/detect/yolo.py defines the result.
-//
-// The host sets INPUTS, WORKSPACE_BYTES, PLANE_LIST and the constants of select.cuh. blockIdx.y is the image.
+// YoloDecode: decodes all heads and runs NMS, or with ROWS_ONLY writes DeepStream-Yolo's row for each box.
+// harness/detect/yolo.py defines the result. The host sets PLANE_LIST and ROWS_ONLY.
 #include "select.cuh"
+
+enum Kind { YOLO, NEW_COORDS, REGION, REGION_SOFTMAX, GAUSSIAN };
 
 // The boxes of one anchor of one head.
 struct Plane {
+    Kind kind;
     int first_block, input, first_box, anchor, anchors, cells, columns;
-    float cell_width, cell_height, anchor_width, anchor_height, scale_xy;
-    bool new_coords;
+    float cell_width, cell_height, anchor_width, anchor_height, scale_xy, to_centre;
+
+    __device__ int box_entries() const { return kind == GAUSSIAN ? 9 : 5; }
 };
-__constant__ Plane PLANES[] = {PLANE_LIST};
+constexpr Plane PLANES[] = {PLANE_LIST};
+constexpr int PLANE_COUNT = sizeof(PLANES) / sizeof(Plane);
 
-struct Buffers {
-    const float* inputs[INPUTS];
-    int* counts;
-    float4* boxes;
-    float* scores;
-    int* classes;
-    char* workspace;
+// Found by comparisons with constants, so that kinds which no head has are compiled away.
+template <int INDEX = PLANE_COUNT - 1>
+__device__ inline Plane plane_of_block() {
+    constexpr Plane plane = PLANES[INDEX];
+    if constexpr (INDEX == 0) return plane;
+    else return blockIdx.x >= plane.first_block ? plane : plane_of_block<INDEX - 1>();
+}
 
-    __device__ Workspace& work() const {
-        return *reinterpret_cast<Workspace*>(workspace + size_t(blockIdx.y) * WORKSPACE_BYTES);
+__device__ inline float rounded_exp(float x) { return float(exp(double(x))); }
+__device__ inline float sigmoid(float x) { return 1.0f / (1.0f + rounded_exp(-x)); }
+
+// Return factor * sigmoid(x), or 0 if a quick estimate shows that it cannot pass, as nearly all cannot.
+__device__ inline float sigmoid_score(float factor, float x) {
+    const bool hopeless = __fdividef(factor, 1.0f + __expf(-x)) * 1.001f + 1e-30f < SCORE_THRESHOLD;
+    return hopeless ? 0 : factor * sigmoid(x);
+}
+
+// What turns a box's class entries into scores. A factor of 0 means that the box is out.
+struct Scorer {
+    float factor, peak;
+    double total;
+
+    __device__ float score(float x, Kind kind) const {
+        if (kind == REGION_SOFTMAX) return factor * float(exp(double(x) - peak) / total);
+        return kind == NEW_COORDS || kind == REGION ? factor * x : sigmoid_score(factor, x);
     }
 };
 
-constexpr int SCAN_WARPS = 8;
+// `raw` points to the box's first entry; the others follow at a distance of plane.cells.
+__device__ inline Scorer decode_box(const Input* raw, int cell, const Plane& plane, float4& corners) {
+    auto entry = [&](size_t index) -> float { return raw[index * plane.cells]; };
+    const int step = plane.kind == GAUSSIAN ? 2 : 1;
+    const float tx = entry(0), ty = entry(step), tw = entry(2 * step), th = entry(3 * step), to = entry(4 * step);
+    const bool activated = plane.kind == NEW_COORDS, ungated = plane.kind == REGION;
+    Scorer scorer{activated ? to : ungated ? sigmoid(to) : sigmoid_score(1, to)};
+    if (!ungated && !(scorer.factor > SCORE_THRESHOLD)) return {};
 
-__device__ inline float rounded_exp(float x) { return float(exp(double(x))); }
+    auto extent = [&](float shift, float growth, int index, float cell_size, float anchor) {
+        const float offset = (activated ? shift : sigmoid(shift)) * plane.scale_xy - (plane.scale_xy - 1.0f) * 0.5f;
+        const float half = (activated ? (2 * growth) * (2 * growth) : rounded_exp(growth)) * anchor * 0.5f;
+        const float centre = (index + offset) * cell_size + half * plane.to_centre;
+        return make_float2(centre - half, centre + half);
+    };
+    const float2 x = extent(tx, tw, cell % plane.columns, plane.cell_width, plane.anchor_width);
+    const float2 y = extent(ty, th, cell / plane.columns, plane.cell_height, plane.anchor_height);
+    corners = make_float4(x.x, y.x, x.y, y.y);
+    if (!is_finite(corners)) return {};
 
-__device__ inline float activate(float x, const Plane& plane) {
-    return plane.new_coords ? x : 1.0f / (1.0f + rounded_exp(-x));
+    if (plane.kind == GAUSSIAN)
+        scorer.factor *= 1.0f - (sigmoid(entry(1)) + sigmoid(entry(3)) + sigmoid(entry(5)) + sigmoid(entry(7))) * 0.25f;
+    if (plane.kind == REGION_SOFTMAX) {
+        scorer.peak = entry(5);
+        for (int label = 1; label < CLASSES; ++label) scorer.peak = fmaxf(scorer.peak, entry(5 + label));
+        for (int label = 0; label < CLASSES; ++label) scorer.total += exp(double(entry(5 + label)) - scorer.peak);
+    }
+    return scorer;
 }
-
-// A quick estimate that spares the exact sigmoid for nearly every score that cannot pass.
-__device__ inline bool may_pass(float factor, float x, const Plane& plane) {
-    return plane.new_coords || __fdividef(factor, 1.0f + __expf(-x)) * 1.001f + 1e-30f >= SCORE_THRESHOLD;
-}
-
-__device__ inline float4 decode_box(const float* entries, int cell, const Plane& plane) {
-    const float shift = (plane.scale_xy - 1.0f) * 0.5f;
-    const float x = (cell % plane.columns + (activate(entries[0], plane) * plane.scale_xy - shift)) * plane.cell_width;
-    const float y = (cell / plane.columns + (activate(entries[1], plane) * plane.scale_xy - shift)) * plane.cell_height;
-    auto growth = [&](float t) { return plane.new_coords ? (2 * t) * (2 * t) : rounded_exp(t); };
-    const float half_width = growth(entries[2]) * plane.anchor_width * 0.5f;
-    const float half_height = growth(entries[3]) * plane.anchor_height * 0.5f;
-    return make_float4(x - half_width, y - half_height, x + half_width, y + half_height);
-}
-
-extern "C" __global__ void reset(const __grid_constant__ Buffers buffers) { buffers.work().count = 0; }
 
 // A block takes 32 cells of a plane. Its first warp decodes their boxes; then all warps share the classes of
-// those whose objectness passes, so the class scores of the others are never read.
-extern "C" __global__ void __launch_bounds__(SCAN_WARPS* WARP) scan(const __grid_constant__ Buffers buffers) {
-    int index = sizeof(PLANES) / sizeof(Plane) - 1;
-    while (PLANES[index].first_block > blockIdx.x) --index;
-    const Plane plane = PLANES[index];
+// those whose objectness passes, so the class entries of the others are never read.
+KERNEL(scan, SCAN_THREADS) {
+    const Plane plane = plane_of_block();
     const int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
     const int cell = (blockIdx.x - plane.first_block) * WARP + lane;
     const unsigned box = plane.first_box + cell * plane.anchors + plane.anchor;
-    const float* raw = buffers.inputs[plane.input] +
-                       (size_t(blockIdx.y) * plane.anchors + plane.anchor) * (5 + CLASSES) * plane.cells + cell;
-    Workspace& work = buffers.work();
+    const size_t plane_size = size_t(plane.box_entries() + CLASSES) * plane.cells;
+    const Input* raw = buffers.input(plane.input, plane.anchors * plane_size) + plane.anchor * plane_size + cell;
+    Workspace& work = buffers.workspace<Workspace>();
 
-    __shared__ float passing[WARP];  // The objectness, or 0 for a box that is out.
+    __shared__ Scorer scorers[WARP];
+    __shared__ Key bests[WARP];
+    float4 corners{};
     if (warp == 0) {
-        passing[lane] = 0;
-        if (cell < plane.cells) {
-            float entries[5];
-#pragma unroll
-            for (int i = 0; i < 5; ++i) entries[i] = raw[i * plane.cells];
-            const float objectness = may_pass(1, entries[4], plane) ? activate(entries[4], plane) : 0;
-            if (objectness > SCORE_THRESHOLD) {
-                const float4 corners = work.boxes[box] = decode_box(entries, cell, plane);
-                if (is_finite(corners)) passing[lane] = objectness;
-            }
-        }
+        scorers[lane] = cell < plane.cells ? decode_box(raw, cell, plane, corners) : Scorer{};
+        bests[lane] = 0;
+        if (scorers[lane].factor != 0) work.boxes[box] = corners;
     }
     __syncthreads();
-    const float objectness = passing[lane];
-    if (objectness == 0) return;
+    const Scorer scorer = scorers[lane];
+    if (!ROWS_ONLY && !__any_sync(ALL_LANES, scorer.factor != 0)) return;
 
-    constexpr int IN_FLIGHT = 10;
-    for (int first = warp; first < CLASSES; first += IN_FLIGHT * SCAN_WARPS) {
-        float loaded[IN_FLIGHT];
+    constexpr int IN_FLIGHT = 10, WARPS = SCAN_THREADS / WARP;
+    Key best = 0;
+    for (int first = warp; first < CLASSES; first += IN_FLIGHT * WARPS) {
+        float scores[IN_FLIGHT];
+        auto label = [&](int i) { return first + i * WARPS; };
+        auto wanted = [&](int i) { return scorer.factor != 0 && label(i) < CLASSES; };
+        auto key_at = [&](int i) { return make_key(scores[i], box, label(i)); };
 #pragma unroll
         for (int i = 0; i < IN_FLIGHT; ++i)
-            loaded[i] = raw[size_t(5 + min(first + i * SCAN_WARPS, CLASSES - 1)) * plane.cells];
+            scores[i] = wanted(i) ? float(raw[size_t(plane.box_entries() + label(i)) * plane.cells]) : 0;
+        unsigned passing = 0;
 #pragma unroll
         for (int i = 0; i < IN_FLIGHT; ++i) {
-            const int label = first + i * SCAN_WARPS;
-            if (label >= CLASSES || !may_pass(objectness, loaded[i], plane)) continue;
-            const float score = objectness * activate(loaded[i], plane);
-            if (score > SCORE_THRESHOLD && isfinite(score)) offer(work, score, box, label);
+            scores[i] = wanted(i) ? scorer.score(scores[i], plane.kind) : 0;
+            if (passes(scores[i])) passing |= 1 << i, best = max(best, key_at(i));
         }
+        if (MULTI_LABEL) offer<IN_FLIGHT>(work, passing, key_at);
+    }
+    if (MULTI_LABEL) return;
+
+    if (best) atomicMax(&bests[lane], best);
+    __syncthreads();
+    if (warp > 0) return;
+    best = bests[lane];
+    if (!ROWS_ONLY) {
+        offer<1>(work, best != 0, [&](int) { return best; });
+    } else if (cell < plane.cells) {
+        float2* row = buffers.output<float2>(0, 3ull * BOXES) + 3ull * (plane.first_box + plane.anchor * plane.cells + cell);
+        row[0] = best ? make_float2(corners.x, corners.y) : float2{};
+        row[1] = best ? make_float2(corners.z, corners.w) : float2{};
+        row[2] = best ? make_float2(score_of(best), class_of(best)) : float2{};
     }
 }
 
-extern "C" __global__ void __launch_bounds__(SELECT_THREADS) select_boxes(const __grid_constant__ Buffers buffers) {
-    const size_t row = size_t(blockIdx.y) * MAX_DETECTIONS;
-    const int count = select_detections(buffers.work(), buffers.boxes + row, buffers.scores + row, buffers.classes + row);
-    if (threadIdx.x == 0) buffers.counts[blockIdx.y] = count;
+#if !ROWS_ONLY
+KERNEL(select_boxes, SELECT_THREADS) {
+    Workspace& work = buffers.workspace<Workspace>();
+    write_detections(buffers, select_detections(work, [&](unsigned box) { return work.boxes[box]; }));
 }
+#endif

@@ -1,12 +1,14 @@
 import struct
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import onnxruntime
 
 from harness.detect.head import Head, YoloGrid
+from harness.detect.ssd import DetectionPostProcess
 
 ROOT = Path(__file__).parent.parent
 SHAPES_CFG = ROOT / "harness/models/embedded/shapes-tiny.cfg"
@@ -57,9 +59,25 @@ def random_outputs(head, batch, seed=0, mean=-3.0, spread=2.0):
     """Raw heads whose boxes are near their anchors, with score logits from a normal distribution."""
     rng, outputs = np.random.default_rng(seed), []
     for grid, shape in zip(head.grids, head.shapes, strict=True):
-        raw = rng.normal(mean, spread, (batch, len(grid.anchors), 5 + head.classes, *shape[1:]))
-        raw[:, :, :4] = rng.normal(0, 0.5, raw[:, :, :4].shape)
-        outputs.append(
-            (1 / (1 + np.exp(-raw)) if grid.new_coords else raw).reshape(batch, *shape).astype(np.float32)
+        raw = rng.normal(
+            mean, spread, (batch, len(grid.anchors), grid.box_entries + head.classes, *shape[1:])
         )
+        geometry = np.s_[:, :, 0:8:2] if grid.kind == "gaussian" else np.s_[:, :, :4]
+        raw[geometry] = rng.normal(0, 0.5, raw[geometry].shape)
+        if grid.kind == "region":
+            raw[:, :, 5:] -= mean
+        activated = 1 / (1 + np.exp(-raw)) if grid.kind == "new_coords" else raw
+        outputs.append(activated.reshape(batch, *shape).astype(np.float32))
     return outputs
+
+
+def ssd_operator(**changes):
+    return replace(DetectionPostProcess(10, 1, 1e-8, 0.6, 90, 10, 10, 5, 5), **changes)
+
+
+def ssd_inputs(op, batch, boxes=1917, background=1, size=4, levels=256, seed=0):
+    """Encodings, scores and anchors. Few levels of score, as from a uint8 model, give many ties."""
+    rng = np.random.default_rng(seed)
+    anchors = np.hstack([rng.random((boxes, 2)), rng.uniform(0.3, 0.9, (boxes, 2))])
+    scores = np.floor(rng.random((batch, boxes, op.num_classes + background)) ** 8 * levels) / levels
+    return [array.astype(np.float32) for array in (rng.normal(0, 1, (batch, boxes, size)), scores, anchors)]

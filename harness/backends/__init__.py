@@ -2,10 +2,10 @@
 
 from importlib.util import find_spec
 
-from harness.backends.base import Backend, BackendName, Platform
+from harness.backends.base import Backend, BackendName, HostName, Platform
 from harness.child import run_in_child
 from harness.console import Reporter
-from harness.errors import HarnessError
+from harness.errors import HarnessError, InputError
 
 TENSORRT_MODULES: dict[BackendName, str] = {"tensorrt": "tensorrt", "tensorrt-rtx": "tensorrt_rtx"}
 
@@ -15,7 +15,7 @@ def get_backend(name: BackendName) -> Backend:
         from harness.backends.onnxruntime import OnnxRuntime
 
         return OnnxRuntime()
-    from harness.backends.tensorrt import TensorRT
+    from harness.backends.tensorrt.backend import TensorRT
 
     return TensorRT(name, TENSORRT_MODULES[name])
 
@@ -27,6 +27,16 @@ def probe(name: BackendName) -> Platform:
     if find_spec(TENSORRT_MODULES[name]) is None:
         raise HarnessError(f"it is not installed; in a checkout of harness, run: pip install '.[{name}]'")
     return run_in_child(_probe, name)
+
+
+def find_plugin_host(platform: Platform) -> HostName:
+    """Return a host that runs plugins inside TensorRT's engines here, or raise with the reasons."""
+    from harness.backends.tensorrt.selftest import find_host
+
+    try:
+        return find_host(platform)
+    except HarnessError as error:
+        raise InputError(f"plugins cannot run inside an engine here: {error}") from None
 
 
 def _probe(name: BackendName, report: Reporter) -> Platform:

@@ -1,28 +1,42 @@
 """What a backend is asked, and what it answers."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
-from harness.arrays import Image
+from harness.arrays import Image, Shaped
+from harness.data.images import ImageFile
 from harness.detect.head import Detections, Head, Thresholds
 from harness.detect.preprocess import Preprocess, image_boxes
+from harness.gpu.program import Plugin
 from harness.measure.timing import Sampler
 from harness.precision import Precision
 
 BackendName = Literal["tensorrt", "tensorrt-rtx", "onnxruntime"]
+HostName = Literal["cpp", "python"]
 
 
 @dataclass(frozen=True)
 class Platform:
-    """The hardware and software that a backend runs on here. An engine is valid for one of these."""
+    """The hardware and software that a backend runs on here."""
 
     backend: BackendName
     timer: Literal["cuda_events", "wall_clock"]
     device: str
     details: dict[str, str]
-    """Versions and other facts that can change a result."""
+    """Versions and hardware that an engine depends on."""
     has_tf32: bool = False
+    around: dict[str, str] = field(default_factory=dict)
+    """Versions that can change a result, but after whose update an engine is still good."""
+
+    @property
+    def facts(self) -> dict[str, str]:
+        return {**self.details, **self.around}
+
+    @property
+    def capability(self) -> tuple[int, int]:
+        major, minor = self.details["compute_capability"].split(".")
+        return int(major), int(minor)
 
 
 @dataclass(frozen=True)
@@ -44,6 +58,14 @@ class BuildOptions:
 
 
 @dataclass(frozen=True)
+class Embedded:
+    """A plugin that is a layer of the engine."""
+
+    host: HostName
+    plugin: Plugin
+
+
+@dataclass(frozen=True)
 class EngineSpec:
     """Everything that decides what an engine is. The engine cache is keyed on it."""
 
@@ -52,6 +74,7 @@ class EngineSpec:
     precision: Precision
     profile: Profile
     options: BuildOptions
+    embedded: Embedded | None = None
 
 
 @dataclass(frozen=True)
@@ -63,13 +86,19 @@ class Task:
     thresholds: Thresholds
     batch: int
 
-    def in_image(self, found: Detections, image: Image) -> Detections:
+    def in_image(self, found: Detections, image: Shaped) -> Detections:
         return found._replace(boxes=image_boxes(found.boxes, self.preprocess, image.shape[1], image.shape[0]))
 
 
 class Detector(Protocol):
+    gpu_decoded: int
+    """How many files `detect_files` has decoded on the GPU."""
+
     def detect(self, images: Sequence[Image]) -> list[Detections]:
         """Return boxes in image pixels. Fewer images than a batch are padded, so the shape never changes."""
+
+    def detect_files(self, files: Sequence[ImageFile]) -> Iterator[list[Detections]]:
+        """Yield a batch at a time, decoding ahead in bounded memory."""
 
     def samplers(self, batches: Sequence[Sequence[Image]]) -> list[Sampler]:
         """Return samplers that between them time every stage, going round these full batches."""
@@ -81,4 +110,4 @@ class Backend(Protocol):
 
     def build(self, graph: bytes, spec: EngineSpec) -> bytes: ...
 
-    def open(self, engine: bytes, task: Task) -> Detector: ...
+    def open(self, engine: bytes, spec: EngineSpec, task: Task) -> Detector: ...

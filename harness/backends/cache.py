@@ -3,7 +3,7 @@
 import hashlib
 import json
 import time
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from filelock import FileLock
@@ -13,7 +13,7 @@ from harness.backends import get_backend
 from harness.backends.base import EngineSpec
 from harness.console import Reporter
 from harness.errors import HarnessError
-from harness.files import cache_dir, content_key, file_digest, staged, write_json
+from harness.files import cache_dir, content_key, file_digest, plugin_sources, staged, write_json
 from harness.models import load_model
 from harness.models.model import ModelFiles
 from harness.precision import graph_at_precision
@@ -26,7 +26,8 @@ class CachedEngine:
 
 
 def engine_key(spec: EngineSpec) -> str:
-    return content_key(spec, __version__)
+    kernels = (plugin_sources(), spec.platform.around.get("nvrtc")) if spec.embedded else None
+    return content_key(replace(spec, platform=replace(spec.platform, around={})), kernels, __version__)
 
 
 def engine_log(spec: EngineSpec) -> Path:

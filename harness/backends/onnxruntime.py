@@ -1,7 +1,7 @@
 """ONNX Runtime on the CPU, with the NumPy references around it."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import cycle
 from time import perf_counter
 
@@ -10,6 +10,7 @@ import onnxruntime
 
 from harness.arrays import Image
 from harness.backends.base import EngineSpec, Platform, Task
+from harness.data.images import ImageFile, read_batches
 from harness.detect.head import Detections
 from harness.detect.preprocess import tensor_from_image
 from harness.detect.yolo import yolo_detections
@@ -32,7 +33,7 @@ class OnnxRuntime:
         _session(graph)
         return graph
 
-    def open(self, engine: bytes, task: Task) -> "CpuDetector":
+    def open(self, engine: bytes, spec: EngineSpec, task: Task) -> "CpuDetector":
         return CpuDetector(engine, task)
 
 
@@ -45,12 +46,17 @@ def _session(graph: bytes) -> onnxruntime.InferenceSession:
 
 
 class CpuDetector:
+    gpu_decoded = 0
+
     def __init__(self, graph: bytes, task: Task) -> None:
         self._session, self._task = _session(graph), task
         self._input = np.zeros((task.batch, *task.preprocess.shape), np.float32)
 
     def detect(self, images: Sequence[Image]) -> list[Detections]:
         return self._run(images)[0]
+
+    def detect_files(self, files: Sequence[ImageFile]) -> Iterator[list[Detections]]:
+        return map(self.detect, read_batches(files, self._task.batch))
 
     def samplers(self, batches: Sequence[Sequence[Image]]) -> list[Sampler]:
         upcoming = cycle(batches)

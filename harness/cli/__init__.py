@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from harness import __version__
-from harness.cli import detect, experiments, machine, results
+from harness.cli import detect, experiments, export, machine, results
 from harness.errors import HarnessError, InputError
 
 app = typer.Typer(
@@ -19,6 +19,7 @@ for command in (
     results.report,
     results.score,
     detect.detect,
+    export.export,
     machine.doctor,
 ):
     app.command()(command)

@@ -6,15 +6,22 @@ from typing import Annotated
 
 import typer
 
-from harness.cli.options import Listing, ListingOption
+from harness.cli.options import (
+    LayoutOption,
+    Listing,
+    ListingOption,
+    ModelArgument,
+    NamesOption,
+    WeightsOption,
+)
 
 
 def detect(
-    model: Annotated[str, typer.Argument(help="A model file, or a name from the zoo.")],
+    model: ModelArgument,
     images: Annotated[list[Path], typer.Argument(metavar="IMAGE...")],
-    weights: Annotated[str | None, typer.Option(help="Darknet weights. [default: beside the cfg]")] = None,
-    layout: Annotated[str | None, typer.Option(help="The output layout of an ONNX model.")] = None,
-    names: Annotated[Path | None, typer.Option(help="Class names, one a line.")] = None,
+    weights: WeightsOption = None,
+    layout: LayoutOption = None,
+    names: NamesOption = None,
     score: Annotated[float, typer.Option(help="Keep scores above this.")] = 0.25,
     iou: Annotated[float, typer.Option(help="Suppress overlaps above this.")] = 0.45,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where drawings go.")] = Path("detections"),

@@ -11,7 +11,8 @@ def doctor() -> None:
     """Say what this machine can run, and how to get the rest."""
     from harness import zoo
     from harness.backends import probe
-    from harness.backends.base import BackendName
+    from harness.backends.base import BackendName, HostName
+    from harness.backends.tensorrt.hosts import check_host
     from harness.errors import HarnessError
     from harness.files import cache_dir
 
@@ -25,8 +26,14 @@ def doctor() -> None:
         except HarnessError as error:
             print(f"  {name:<13} unavailable: {error}")
         else:
-            details = ", ".join(f"{key} {value}" for key, value in found.details.items())
+            details = ", ".join(f"{key} {value}" for key, value in found.facts.items())
             print(f"  {name:<13} ready on {found.device} ({details})")
+            for host in get_args(HostName) if name == "tensorrt" else ():
+                try:
+                    check_host(host, found)
+                    print(f"    {host} plugin host: has what it needs")
+                except HarnessError as error:
+                    print(f"    {host} plugin host: {error}")
     print(f"\nCache (HARNESS_CACHE): {cache_dir()}")
     print(f"Local copies (HARNESS_DATA): {os.environ.get('HARNESS_DATA') or 'not set'}")
     print(f"Zoo models: {', '.join(zoo.MODELS)}")

@@ -1,5 +1,6 @@
 """An evaluation set: annotations, and the image files that they describe."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,23 +16,27 @@ class Dataset:
     annotations: Annotations
     files: list[ImageFile]
     """One for each of `annotations.images`."""
-    digest: str
-    """Changes with the annotations and with any image's content."""
+
+    def digest(self) -> str:
+        """Return a key that changes with the annotations, with any image's content, and with its decoder."""
+        paths = [self.annotations.path, *(file.path for file in self.files)]
+        with ThreadPoolExecutor(4) as pool:
+            return content_key(list(pool.map(file_digest, paths)), [file.plain_jpeg for file in self.files])
 
 
-def load_dataset(annotations_path: Path, folder: Path, limit: int | None = None) -> Dataset:
+def load_dataset(
+    annotations_path: Path, folder: Path, limit: int | None = None, allow_gpu: bool = True
+) -> Dataset:
     annotations = read_annotations(annotations_path).first(limit)
     if not folder.is_dir():
         raise InputError(f"{folder}: the image folder does not exist")
-    files, digests = [], []
+    files = []
     with progress("Checking images") as report:
         for record in annotations.images:
             if "file_name" not in record:
                 raise InputError(f"{annotations_path}: image {record['id']!r} has no file_name")
             width, height = record.get("width"), record.get("height")
-            files.append(
-                image_file(folder / record["file_name"], (width, height) if width and height else None)
-            )
-            digests.append(file_digest(files[-1].path))
+            size = (width, height) if width and height else None
+            files.append(image_file(folder / record["file_name"], size, allow_gpu))
             report("", len(files), len(annotations.images))
-    return Dataset(annotations, files, content_key(file_digest(annotations_path), digests))
+    return Dataset(annotations, files)

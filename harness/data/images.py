@@ -23,21 +23,21 @@ class ImageFile:
     path: Path
     upright: bool = True
     """Whether to apply the EXIF orientation."""
+    plain_jpeg: bool = False
+    """Whether the GPU may decode it: an RGB or grey JPEG that needs no turning."""
 
 
-def image_file(path: Path, annotated: tuple[int, int] | None = None) -> ImageFile:
+def image_file(path: Path, annotated: tuple[int, int] | None = None, allow_gpu: bool = True) -> ImageFile:
     """Check a file's header, and find the orientation that has the annotated width and height."""
     with _opened(path) as image:
-        stored = image.size
+        stored, ordinary = image.size, image.format == "JPEG" and image.mode in ("RGB", "L")
         # Asking a PNG for EXIF that its header does not have would decode all of it.
-        turned = (image.format != "PNG" or "exif" in image.info) and image.getexif().get(
-            _EXIF_ORIENTATION, 1
-        ) > 4
-    if annotated in (None, stored[::-1] if turned else stored):
-        return ImageFile(path)
-    if annotated == stored:
-        return ImageFile(path, upright=False)
-    raise InputError(f"{path}: its width and height are {stored}, but the annotations say {annotated}")
+        has_exif = image.format != "PNG" or "exif" in image.info
+        orientation = image.getexif().get(_EXIF_ORIENTATION) if has_exif else None
+    upright = annotated in (None, stored[::-1] if orientation in (5, 6, 7, 8) else stored)
+    if not upright and annotated != stored:
+        raise InputError(f"{path}: its width and height are {stored}, but the annotations say {annotated}")
+    return ImageFile(path, upright, plain_jpeg=allow_gpu and ordinary and orientation in (None, 1))
 
 
 def read_image(file: ImageFile) -> Image:

@@ -1,22 +1,31 @@
 """What a network's raw outputs mean, how boxes are chosen from them, and what comes out."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from harness.arrays import Floats, Ints
+
+GridKind = Literal["yolo", "new_coords", "region", "region_softmax", "gaussian"]
 
 
 @dataclass(frozen=True)
 class YoloGrid:
-    """One output of shape [batch, anchors x (5 + classes), rows, columns]. Sizes are network pixels."""
+    """One output, [batch, anchors x (box entries + classes), rows, columns]. Sizes are network pixels."""
 
     rows: int
     columns: int
     cell_width: float
     cell_height: float
     anchors: tuple[tuple[float, float], ...]
+    kind: GridKind = "yolo"
     scale_xy: float = 1.0
-    new_coords: bool = False
+    to_centre: int = 0
+    """1 if the predicted point is a box's top left corner, -1 if it is the bottom right one."""
+
+    @property
+    def box_entries(self) -> int:
+        """The entries before the classes, of which the last is the objectness."""
+        return 9 if self.kind == "gaussian" else 5
 
     @property
     def boxes(self) -> int:
@@ -32,9 +41,16 @@ class Head:
     """NMS compares IoU - (centre distance² / enclosing diagonal²) ^ beta; None means plain IoU."""
 
     @property
+    def boxes(self) -> int:
+        return sum(grid.boxes for grid in self.grids)
+
+    @property
     def shapes(self) -> list[tuple[int, int, int]]:
         """The shape of each output, for one image."""
-        return [(len(grid.anchors) * (5 + self.classes), grid.rows, grid.columns) for grid in self.grids]
+        return [
+            (len(grid.anchors) * (grid.box_entries + self.classes), grid.rows, grid.columns)
+            for grid in self.grids
+        ]
 
 
 @dataclass(frozen=True)
@@ -42,6 +58,10 @@ class Thresholds:
     score: float = 0.001
     iou: float = 0.6
     max_detections: int = 300
+    multi_label: bool = True
+    """Every class of a box is a candidate; otherwise only its best."""
+    class_agnostic: bool = False
+    """A box suppresses those of any class; otherwise only those of its own."""
 
 
 class Detections(NamedTuple):

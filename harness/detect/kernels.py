@@ -1,14 +1,19 @@
-"""The CUDA programs in `plugins/`, specialised for a model."""
+"""The CUDA programs in `plugins/`, specialised for a model. Each takes `float32` or `float16` input."""
 
 import math
+from typing import Literal
 
 from harness.detect.head import Head, Thresholds
 from harness.detect.preprocess import LETTERBOX_FILL, Preprocess
+from harness.detect.ssd import DetectionPostProcess
 from harness.errors import InputError
 from harness.gpu.program import Constant, Launch, Output, Plugin, Program, aligned, literal
 
-_WARP = 32
-_MAX_CANDIDATES = 2**31  # A candidate's index is half of its 64-bit sort key.
+InputType = Literal["float32", "float16"]
+
+# These mirror the constants of the same names in the CUDA sources.
+_WARP, _SCAN_THREADS, _SELECT_THREADS, _SCORES_PER_THREAD, _ROWS_PER_WARP = 32, 256, 1024, 16, 4
+_MAX_SCORES = 2**31  # A candidate's index is half of its 64-bit sort key.
 
 
 def preprocess_program(preprocess: Preprocess) -> Program:
@@ -17,40 +22,132 @@ def preprocess_program(preprocess: Preprocess) -> Program:
     return Program("preprocess.cu", constants, (Launch("preprocess", math.ceil(width * height / 256), 256),))
 
 
-def yolo_plugin(head: Head, thresholds: Thresholds) -> Plugin:
+def yolo_plugin(head: Head, thresholds: Thresholds, dtype: InputType = "float32") -> Plugin:
+    """From raw heads to detections."""
+    constants, blocks = _yolo_constants(head, thresholds)
+    program = Program("yolo.cu", {**constants, "ROWS_ONLY": False}, _launches(blocks))
+    return _plugin("YoloDecode", program, (dtype,) * len(head.grids), _detection_outputs(thresholds))
+
+
+def deepstream_plugin(head: Head, score: float = 0.0, dtype: InputType = "float32") -> Plugin:
+    """From raw heads to DeepStream-Yolo's [batch, boxes, 6], with no NMS."""
+    constants, blocks = _yolo_constants(head, Thresholds(score, multi_label=False))
+    program = Program("yolo.cu", {**constants, "ROWS_ONLY": True}, (Launch("scan", blocks, _SCAN_THREADS),))
+    return _plugin(
+        "YoloDecode", program, (dtype,) * len(head.grids), (Output("output", (head.boxes, 6), "float32"),)
+    )
+
+
+def nms_plugin(
+    boxes: int,
+    classes: int,
+    thresholds: Thresholds,
+    diou_beta: float | None = None,
+    dtype: InputType = "float32",
+) -> Plugin:
+    """From corners [batch, boxes, 4] and scores [batch, boxes, classes] to detections."""
+    constants = {**_selection(boxes, classes, thresholds, diou_beta), "COLUMNS": classes}
+    program = Program("nms.cu", constants, _launches(_table_blocks(boxes, classes, thresholds)))
+    return _plugin("NMS", program, (dtype, dtype), _detection_outputs(thresholds))
+
+
+def detection_postprocess_plugin(
+    op: DetectionPostProcess, boxes: int, columns: int, encoding_size: int = 4, dtype: InputType = "float32"
+) -> Plugin:
+    """From encodings [batch, boxes, size], scores [batch, boxes, columns] and float32 anchors [boxes, 4]."""
+    op.check_shapes(encoding_size, columns)
+    constants = {
+        **_selection(boxes, op.num_classes, op.thresholds, None),
+        **{name.upper(): float(getattr(op, name)) for name in ("y_scale", "x_scale", "h_scale", "w_scale")},
+        "CLASS_MAJOR": op.use_regular_nms,
+        "CLASS_LIMIT": op.class_limit or 0,
+        "CLASSES_PER_DETECTION": op.max_classes_per_detection,
+        "COLUMNS": columns,
+        "ENCODING_SIZE": encoding_size,
+    }
+    program = Program(
+        "detection_postprocess.cu", constants, _launches(_table_blocks(boxes, columns, op.thresholds))
+    )
+    shapes = {"boxes": (op.rows, 4), "classes": (op.rows,), "scores": (op.rows,), "num_detections": ()}
+    outputs = tuple(Output(name, shape, "float32") for name, shape in shapes.items())
+    return _plugin("DetectionPostProcess", program, (dtype, dtype, "float32"), outputs)
+
+
+def _yolo_constants(head: Head, thresholds: Thresholds) -> tuple[dict[str, Constant], int]:
     planes, blocks, boxes = [], 0, 0
     for index, grid in enumerate(head.grids):
         cells = grid.rows * grid.columns
         for slot, anchor in enumerate(grid.anchors):
-            layout = (blocks, index, boxes, slot, len(grid.anchors), cells, grid.columns)
-            sizes = map(float, (grid.cell_width, grid.cell_height, *anchor, grid.scale_xy))
-            planes.append("{" + ", ".join(map(literal, (*layout, *sizes, grid.new_coords))) + "}")
+            layout: tuple[Constant, ...] = (
+                grid.kind.upper(),
+                blocks,
+                index,
+                boxes,
+                slot,
+                len(grid.anchors),
+                cells,
+                grid.columns,
+            )
+            sizes = map(float, (grid.cell_width, grid.cell_height, *anchor, grid.scale_xy, grid.to_centre))
+            planes.append("{" + ", ".join([*map(literal, layout), *map(literal, sizes)]) + "}")
             blocks += math.ceil(cells / _WARP)
         boxes += grid.boxes
-    if boxes * head.classes > _MAX_CANDIDATES:
-        raise InputError(
-            f"{boxes} boxes of {head.classes} classes are more than {_MAX_CANDIDATES} scores an image"
-        )
-
-    workspace = aligned(16 + 16 * boxes + 8 * boxes * head.classes)
-    constants: dict[str, Constant] = {
-        "INPUTS": len(head.grids),
-        "WORKSPACE_BYTES": workspace,
+    return {
+        **_selection(boxes, head.classes, thresholds, head.diou_beta),
         "PLANE_LIST": ", ".join(planes),
+    }, blocks
+
+
+def _selection(
+    boxes: int, classes: int, thresholds: Thresholds, diou_beta: float | None
+) -> dict[str, Constant]:
+    if boxes * (classes + 1) > _MAX_SCORES:
+        raise InputError(
+            f"{boxes} boxes of {classes} classes are too many: an image may have {_MAX_SCORES} scores"
+        )
+    keys = boxes * (classes if thresholds.multi_label else 1)
+    return {
+        "WORKSPACE_BYTES": aligned(32 + 16 * boxes + 24 * thresholds.max_detections + 8 * keys),
         "BOXES": boxes,
-        "CLASSES": head.classes,
+        "CLASSES": classes,
         "MAX_DETECTIONS": thresholds.max_detections,
         "SCORE_THRESHOLD": float(thresholds.score),
         "IOU_THRESHOLD": float(thresholds.iou),
-        "DIOU": head.diou_beta is not None,
-        "DIOU_BETA": float(head.diou_beta or 0),
+        "MULTI_LABEL": thresholds.multi_label,
+        "CLASS_AGNOSTIC": thresholds.class_agnostic,
+        "CLASS_MAJOR": False,
+        "CLASS_LIMIT": 0,
+        "DIOU": diou_beta is not None,
+        "DIOU_BETA": float(diou_beta or 0),
     }
-    launches = (Launch("reset", 1, 1), Launch("scan", blocks, 8 * _WARP), Launch("select_boxes", 1, _WARP**2))
+
+
+def _table_blocks(boxes: int, columns: int, thresholds: Thresholds) -> int:
+    if thresholds.multi_label:
+        return math.ceil(boxes * columns / (_SCAN_THREADS * _SCORES_PER_THREAD))
+    return math.ceil(boxes / (_SCAN_THREADS // _WARP * _ROWS_PER_WARP))
+
+
+def _launches(scan_blocks: int) -> tuple[Launch, ...]:
+    return (
+        Launch("reset", 1, 1),
+        Launch("scan", scan_blocks, _SCAN_THREADS),
+        Launch("select_boxes", 1, _SELECT_THREADS),
+    )
+
+
+def _detection_outputs(thresholds: Thresholds) -> tuple[Output, ...]:
     rows = thresholds.max_detections
-    outputs = (
+    return (
         Output("counts", (1,), "int32"),
         Output("boxes", (rows, 4), "float32"),
         Output("scores", (rows,), "float32"),
         Output("classes", (rows,), "int32"),
     )
-    return Plugin(Program("yolo.cu", constants, launches), outputs, workspace)
+
+
+def _plugin(name: str, program: Program, inputs: tuple[str, ...], outputs: tuple[Output, ...]) -> Plugin:
+    element = {"float32": "float", "float16": "Half"}[inputs[0]]
+    constants = {**program.constants, "INPUTS": len(inputs), "OUTPUTS": len(outputs), "Input": element}
+    complete = Program(program.file, constants, program.launches)
+    return Plugin(name, complete, inputs, outputs, int(constants["WORKSPACE_BYTES"]))

@@ -1,25 +1,52 @@
-"""Greedy non-maximum suppression in NumPy. This defines the result of `plugins/select.cuh`."""
+"""Greedy NMS in NumPy. This defines the result of `plugins/nms.cu` and `select.cuh`."""
 
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.arrays import Floats
+from harness.arrays import Floats, Ints
 from harness.detect.head import Detections, Thresholds
 
 _TILE = 256
 """Candidates examined at a time. It changes the speed, not the result."""
 
 
-def select(candidates: Detections, thresholds: Thresholds, diou_beta: float | None) -> Detections:
-    """Walk the candidates by falling score and keep each that no kept box of its class overlaps too much.
+def nms(boxes: Floats, scores: Floats, thresholds: Thresholds, diou_beta: float | None = None) -> Detections:
+    """Choose among one image's corners [boxes, 4] and scores [boxes, classes]."""
+    box, label = find_candidates(boxes, scores, thresholds)
+    candidates = Detections(boxes[box], scores[box, label], label)
+    kept = select(candidates, thresholds, diou_beta)
+    return Detections(candidates.boxes[kept], candidates.scores[kept], label[kept])
 
-    Equal scores stay in the order given. The walk ends at `max_detections`, and there is no other cap.
+
+def find_candidates(boxes: Floats, scores: Floats, thresholds: Thresholds) -> tuple[NDArray[np.intp], Ints]:
+    """Return the box and class of each finite score that passes and has a finite box, by box and class."""
+    passing = (
+        (scores > np.float32(thresholds.score))
+        & np.isfinite(scores)
+        & np.isfinite(boxes).all(axis=1, keepdims=True)
+    )
+    if not thresholds.multi_label:
+        passing &= np.arange(scores.shape[1]) == np.where(passing, scores, -np.inf).argmax(axis=1)[:, None]
+    box, label = np.nonzero(passing)
+    return box, label.astype(np.int32)
+
+
+def select(
+    candidates: Detections,
+    thresholds: Thresholds,
+    diou_beta: float | None = None,
+    class_limit: int | None = None,
+) -> NDArray[np.intp]:
+    """Walk the candidates by falling score, and return those that no kept box of their class suppresses.
+
+    Equal scores stay in the order given. The walk ends at `max_detections`, and there is no hidden cap.
     """
     boxes, scores, classes = candidates
+    groups = np.zeros_like(classes) if thresholds.class_agnostic else classes
     order = np.argsort(-scores, kind="stable")
 
     def suppresses(first: NDArray[np.intp], second: NDArray[np.intp]) -> NDArray[np.bool_]:
-        pairs: NDArray[np.bool_] = classes[first][:, None] == classes[second]
+        pairs: NDArray[np.bool_] = groups[first][:, None] == groups[second]
         i, j = np.nonzero(pairs)
         pairs[i, j] = _overlap(boxes[first[i]], boxes[second[j]], diou_beta) > np.float32(thresholds.iou)
         return pairs
@@ -33,10 +60,12 @@ def select(candidates: Detections, thresholds: Thresholds, diou_beta: float | No
         for index in np.flatnonzero(removes.any(axis=1)):
             if alive[index]:
                 alive &= ~removes[index]
-        kept = np.concatenate([kept, tile[alive]])[: thresholds.max_detections]
-        if len(kept) == thresholds.max_detections:
+        kept = np.concatenate([kept, tile[alive]])
+        if class_limit is not None:  # A box over the limit can only have suppressed others that are over it.
+            kept = kept[np.tril(groups[kept][:, None] == groups[kept]).sum(axis=1) <= class_limit]
+        if len(kept) >= thresholds.max_detections:
             break
-    return Detections(boxes[kept], scores[kept], classes[kept])
+    return kept[: thresholds.max_detections]
 
 
 @np.errstate(all="ignore")

@@ -7,45 +7,79 @@ because the float32 ones of NumPy and CUDA differ in the last bit, which would r
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from harness.arrays import Floats
 from harness.detect.head import Detections, Head, Thresholds, YoloGrid
-from harness.detect.nms import select
+from harness.detect.nms import find_candidates, nms
 
 
 def yolo_detections(outputs: Sequence[Floats], head: Head, thresholds: Thresholds) -> Detections:
-    """Decode one image's raw outputs and run NMS, with every class of a box as a candidate."""
-    threshold = np.float32(thresholds.score)
-    with np.errstate(over="ignore", invalid="ignore"):
-        decoded = [_decode(raw, grid, threshold) for raw, grid in zip(outputs, head.grids, strict=True)]
-    boxes, scores = (np.concatenate(part) for part in zip(*decoded, strict=True))
-    box, label = np.nonzero((scores > threshold) & np.isfinite(scores))
-    return select(
-        Detections(boxes[box], scores[box, label], label.astype(np.int32)), thresholds, head.diou_beta
-    )
+    """Decode one image's raw outputs and run NMS."""
+    boxes, scores, _ = decode_heads(outputs, head, thresholds.score)
+    return nms(boxes, scores, thresholds, head.diou_beta)
 
 
-def _decode(raw: Floats, grid: YoloGrid, threshold: np.float32) -> tuple[Floats, Floats]:
-    """Return the corners and class scores of the finite boxes whose objectness passes.
+def deepstream_rows(outputs: Sequence[Floats], head: Head, score: float) -> Floats:
+    """Return x1, y1, x2, y2, score and class of each box's best class, or zeros if that does not pass."""
+    boxes, scores, places = decode_heads(outputs, head, score)
+    box, label = find_candidates(boxes, scores, Thresholds(score, multi_label=False))
+    rows = np.zeros((head.boxes, 6), np.float32)
+    rows[places[box]] = np.column_stack([boxes[box], scores[box, label], label])
+    return rows
 
-    They come in Darknet's order, by row, column and anchor, which later breaks ties between scores.
+
+@np.errstate(all="ignore")
+def decode_heads(
+    outputs: Sequence[Floats], head: Head, score: float
+) -> tuple[Floats, Floats, NDArray[np.intp]]:
+    """Return the corners and class scores of the boxes whose objectness passes, and their DeepStream rows.
+
+    They come in Darknet's order, by head, row, column and anchor, which later breaks ties between scores.
     """
-    activate = np.asarray if grid.new_coords else _sigmoid
-    entries = raw.reshape(len(grid.anchors), -1, grid.rows, grid.columns).transpose(2, 3, 0, 1)
-    objectness = activate(entries[..., 4])
-    row, column, anchor = passing = np.nonzero(objectness > threshold)
-    values = entries[passing]
+    parts, first = [], 0
+    for raw, grid in zip(outputs, head.grids, strict=True):
+        entries = raw.reshape(len(grid.anchors), -1, grid.rows, grid.columns).transpose(2, 3, 0, 1)
+        objectness = entries[..., grid.box_entries - 1]
+        objectness = objectness if grid.kind == "new_coords" else _sigmoid(objectness)
+        # Raw class values may exceed 1, so there the objectness alone rules nothing out.
+        row, column, anchor = passing = np.nonzero(
+            objectness > np.float32(-1 if grid.kind == "region" else score)
+        )
+        values = entries[passing]
+        corners = _corners(values, np.stack([column, row], axis=1), anchor, grid)
+        places = first + (anchor * grid.rows + row) * grid.columns + column
+        parts.append((corners, _scores(values, objectness[passing], grid), places))
+        first += grid.boxes
+    boxes, scores, places = (np.concatenate(part) for part in zip(*parts, strict=True))
+    return boxes, scores, places
 
+
+def _corners(values: Floats, cell: NDArray[np.intp], anchor: NDArray[np.intp], grid: YoloGrid) -> Floats:
+    terms = values[:, 0:8:2] if grid.kind == "gaussian" else values[:, :4]
+    if grid.kind == "new_coords":
+        shift, growth = terms[:, :2], np.square(2 * terms[:, 2:])
+    else:
+        shift, growth = _sigmoid(terms[:, :2]), _exp(terms[:, 2:])
     scale = np.float32(grid.scale_xy)
-    offset = activate(values[:, :2]) * scale - (scale - np.float32(1)) * np.float32(0.5)
-    cell = np.stack([column, row], axis=1).astype(np.float32)
-    centre = (cell + offset) * np.array([grid.cell_width, grid.cell_height], np.float32)
-    growth = np.square(2 * values[:, 2:4]) if grid.new_coords else _exp(values[:, 2:4])
+    offset = shift * scale - (scale - np.float32(1)) * np.float32(0.5)
     half = growth * np.array(grid.anchors, np.float32)[anchor] * np.float32(0.5)
-    corners = np.concatenate([centre - half, centre + half], axis=1)
+    point = (cell.astype(np.float32) + offset) * np.array([grid.cell_width, grid.cell_height], np.float32)
+    centre = point + half * np.float32(grid.to_centre)
+    return np.concatenate([centre - half, centre + half], axis=1)
 
-    finite = np.isfinite(corners).all(axis=1)
-    return corners[finite], (objectness[passing][:, None] * activate(values[:, 5:]))[finite]
+
+def _scores(values: Floats, objectness: Floats, grid: YoloGrid) -> Floats:
+    classes = values[:, grid.box_entries :]
+    if grid.kind == "gaussian":
+        x, y, width, height = _sigmoid(values[:, 1:8:2]).T
+        objectness = objectness * (1 - (x + y + width + height) * np.float32(0.25))
+    if grid.kind == "region_softmax":
+        powers = np.exp(classes.astype(np.float64) - classes.max(axis=1, keepdims=True))
+        classes = (powers / powers.cumsum(axis=1)[:, -1:]).astype(np.float32)
+    elif grid.kind in ("yolo", "gaussian"):
+        classes = _sigmoid(classes)
+    return objectness[:, None] * classes
 
 
 def _exp(x: Floats) -> Floats:

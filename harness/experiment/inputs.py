@@ -67,6 +67,7 @@ def _model_files(entry: ModelEntry) -> ModelFiles:
 
 def check_dataset(entry: DatasetEntry) -> Dataset:
     """The user's own files take the place of a named data set's, so that `--set` can swap them in."""
-    if entry.annotations and entry.images:
-        return load_dataset(entry.annotations, entry.images, entry.limit)
-    return load_dataset(*zoo.DATASETS[str(entry.name)](), entry.limit)
+    own = (entry.annotations, entry.images) if entry.annotations and entry.images else None
+    return load_dataset(
+        *(own or zoo.DATASETS[str(entry.name)]()), entry.limit, allow_gpu=entry.decoder == "auto"
+    )

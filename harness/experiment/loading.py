@@ -127,7 +127,9 @@ def _line(text: str, keys: Sequence[str]) -> str:
     return line
 
 
-def experiment_from_options(model: str, entry: Mapping[str, object], **sections: object) -> Experiment:
+def experiment_from_options(
+    model: str, entry: Mapping[str, object], overrides: Sequence[str] = (), **sections: object
+) -> Experiment:
     """Validate a command's options for one model by the rules of the experiment file."""
     source: Any = model_shorthand(model)
-    return load_experiment({"models": [{**source, **entry}], **sections}, origin="options")
+    return load_experiment({"models": [{**source, **entry}], **sections}, overrides, origin="options")

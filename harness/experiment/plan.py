@@ -1,16 +1,17 @@
 """All that can be known, and can go wrong, before anything is built."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 from harness import __version__
-from harness.backends.base import BuildOptions, EngineSpec, Platform, Task
+from harness.backends.base import BuildOptions, Embedded, EngineSpec, Platform, Task
 from harness.backends.cache import engine_key
 from harness.console import warn
 from harness.data.dataset import Dataset
 from harness.detect.head import Thresholds
+from harness.detect.kernels import yolo_plugin
 from harness.experiment.inputs import check_dataset, check_model
 from harness.experiment.schema import DatasetEntry, Experiment
-from harness.experiment.sweep import Trial, expand, find_platforms, reason_to_skip
+from harness.experiment.sweep import Trial, choose_host, expand, find_platforms, reason_to_skip
 from harness.files import content_key
 from harness.models.model import ModelFiles
 from harness.results.store import TrialRecord
@@ -55,14 +56,18 @@ def make_plan(experiment: Experiment) -> Plan:
     build = experiment.build
     options = BuildOptions(**build.model_dump(exclude={"jobs"}), side_by_side=build.jobs > 1)
     thresholds = Thresholds(**experiment.postprocess.model_dump())
+    host = choose_host(experiment.sweep.plugins, platforms.get("tensorrt"))
+    data = dataset.digest()
     trials = []
-    for trial in expand(experiment, found):
+    for trial in expand(experiment, found, "engine" if host else "attached"):
         model, platform, matched = models[trial.model], platforms[trial.backend], categories[trial.model]
         on_gpu = platform.timer == "cuda_events"
         graph = model.graph_sha256[trial.precision]
         engine = EngineSpec(
             platform, graph, trial.precision, trial.range, options if on_gpu else BuildOptions()
         )
+        if host and trial.plugins == "engine":
+            engine = replace(engine, embedded=Embedded(host, yolo_plugin(model.head, thresholds)))
         task = Task(model.preprocess, model.head, thresholds, trial.batch)
         skip = reason_to_skip(trial, platform)
         record = TrialRecord(
@@ -73,13 +78,13 @@ def make_plan(experiment: Experiment) -> Plan:
             note=None if on_gpu or trial.precision != "fp16" else _EMULATED,
             timer=platform.timer,
             device=platform.device,
-            platform=platform.details,
+            platform=platform.facts,
             dataset=source.annotations.name if source.annotations else str(source.name),
             thresholds=asdict(thresholds),
             build=asdict(options) if on_gpu else {},
             engine=None if skip else engine_key(engine),
         )
-        identity = content_key(trial, engine, task, matched, dataset.digest, experiment.timing, __version__)
+        identity = content_key(trial, engine, task, matched, data, experiment.timing, __version__)
         trials.append(PlannedTrial(trial, identity, record, model.files, engine, task, matched))
     return Plan(dataset, list(platforms.values()), trials)
 

@@ -84,14 +84,16 @@ def _perform(
         return replace(item.record, status="failed", error=f"the build failed: {engine}")
     record = replace(item.record, build_s=engine.build_s)
     job = TrialJob(
-        item.trial.backend, engine.path, item.task, plan.dataset, item.categories, experiment.timing, folder
+        item.engine, engine.path, item.task, plan.dataset, item.categories, experiment.timing, folder
     )
     try:
         with progress(title) as report:
-            scores = run_in_child(run_trial, job, folder / store.LOG, report)
+            scores, gpu_decoded = run_in_child(run_trial, job, folder / store.LOG, report)
     except HarnessError as error:
         return replace(record, status="failed", error=str(error))
-    return replace(record, scores=scores, images=len(plan.dataset.files) if scores else None)
+    return replace(
+        record, scores=scores, images=len(plan.dataset.files) if scores else None, gpu_decoded=gpu_decoded
+    )
 
 
 def _outcome(folder: Path) -> str:

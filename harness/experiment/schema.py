@@ -109,6 +109,7 @@ class DatasetEntry(Settings):
     annotations: Location | None = None
     images: Location | None = None
     limit: Count | None = None
+    decoder: Word[Literal["auto", "cpu"]] = "auto"
 
     @model_validator(mode="after")
     def _has_source(self) -> "DatasetEntry":
@@ -135,6 +136,8 @@ class Postprocess(Settings):
     score: Fraction = Thresholds.score
     iou: Fraction = Thresholds.iou
     max_detections: Annotated[Count, Field(le=1_000_000)] = Thresholds.max_detections
+    multi_label: bool = Thresholds.multi_label
+    class_agnostic: bool = Thresholds.class_agnostic
 
 
 class ProfileRange(Settings):
@@ -159,7 +162,7 @@ def _profile(value: object) -> object:
 
 ProfileEntry = Annotated[Literal["static", "dynamic"] | ProfileRange, BeforeValidator(_profile)]
 BackendEntry = Literal["auto", BackendName]
-Mounting = Literal["auto", "attached"]
+Mounting = Literal["auto", "engine", "attached"]
 
 
 class Sweep(Settings):

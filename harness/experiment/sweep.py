@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import product
 
-from harness.backends import probe
-from harness.backends.base import BackendName, Platform, Profile
+from harness.backends import find_plugin_host, probe
+from harness.backends.base import BackendName, HostName, Platform, Profile
 from harness.console import say, warn
 from harness.errors import HarnessError, InputError
-from harness.experiment.schema import BackendEntry, Experiment, ProfileEntry, ProfileRange
+from harness.experiment.schema import BackendEntry, Experiment, Mounting, ProfileEntry, ProfileRange
 from harness.precision import Precision
 
 
@@ -24,7 +24,8 @@ class Trial:
     range: Profile
 
     def __str__(self) -> str:
-        return f"{self.model}, {self.backend}, {self.precision}, batch {self.batch}, profile {self.profile}"
+        shape = f"batch {self.batch}, profile {self.profile}, plugins {self.plugins}"
+        return f"{self.model}, {self.backend}, {self.precision}, {shape}"
 
 
 def find_platforms(entries: list[BackendEntry], required: bool = True) -> dict[BackendEntry, Platform]:
@@ -47,15 +48,33 @@ def find_platforms(entries: list[BackendEntry], required: bool = True) -> dict[B
     return platforms
 
 
-def expand(experiment: Experiment, platforms: Mapping[BackendEntry, Platform]) -> list[Trial]:
+def choose_host(entries: list[Mounting], platform: Platform | None) -> HostName | None:
+    """Return the host for plugins inside TensorRT's engines. If there is none, `auto` attaches them."""
+    if platform is None or set(entries) == {"attached"}:
+        return None
+    try:
+        return find_plugin_host(platform)
+    except InputError as error:
+        if "engine" in entries:
+            raise
+        say(f"The plugins are attached behind the engine, since {error}")
+        return None
+
+
+def expand(
+    experiment: Experiment, platforms: Mapping[BackendEntry, Platform], auto: Mounting = "auto"
+) -> list[Trial]:
+    """`auto` is what `plugins: auto` becomes on TensorRT."""
     sweep = experiment.sweep
     backends = [platforms[entry].backend if entry == "auto" else entry for entry in sweep.backend]
     trials = []
-    for model, backend, precision, entry, batch in product(
-        experiment.models, backends, sweep.precision, sweep.profile, sweep.batch
+    for model, backend, precision, entry, mounting, batch in product(
+        experiment.models, backends, sweep.precision, sweep.profile, sweep.plugins, sweep.batch
     ):
         label, batches = _profile(entry, batch, max(sweep.batch))
-        trials.append(Trial(model.label, backend, precision, batch, label, "attached", batches))
+        if mounting == "auto":
+            mounting = auto if backend == "tensorrt" else "attached"
+        trials.append(Trial(model.label, backend, precision, batch, label, mounting, batches))
     return list(dict.fromkeys(trials))
 
 
@@ -68,6 +87,8 @@ def _profile(entry: ProfileEntry, batch: int, largest: int) -> tuple[str, Profil
 def reason_to_skip(trial: Trial, platform: Platform | None) -> str | None:
     if not trial.range.min <= trial.batch <= trial.range.max:
         return f"batch {trial.batch} is outside the profile's range of {trial.range.min} to {trial.range.max}"
+    if trial.plugins == "engine" and trial.backend != "tensorrt":
+        return f"{trial.backend} cannot hold plugins in its engines; use `plugins: attached`"
     if trial.precision == "tf32" and platform and not platform.has_tf32:
         return f"TF32 is not available on {platform.device}; it needs an NVIDIA GPU from Ampere on"
     return None

@@ -9,10 +9,10 @@ import numpy as np
 import polars as pl
 
 from harness.backends import get_backend
-from harness.backends.base import BackendName, Detector, Task
+from harness.backends.base import Detector, EngineSpec, Task
 from harness.console import Reporter
 from harness.data.dataset import Dataset
-from harness.data.images import read_batches, read_image
+from harness.data.images import read_image
 from harness.detect.head import Detections
 from harness.experiment.schema import Timing
 from harness.measure.accuracy import Scores, coco_scores
@@ -22,7 +22,7 @@ from harness.results.store import write_detections, write_samples
 
 @dataclass(frozen=True)
 class TrialJob:
-    backend: BackendName
+    spec: EngineSpec
     engine: Path
     task: Task
     dataset: Dataset
@@ -31,18 +31,18 @@ class TrialJob:
     folder: Path
 
 
-def run_trial(job: TrialJob, report: Reporter) -> Scores:
-    """Leave samples and detections in the job's folder, and return the scores."""
+def run_trial(job: TrialJob, report: Reporter) -> tuple[Scores, int]:
+    """Leave samples and detections in the job's folder, and return the scores and `gpu_decoded`."""
     report("loading", 0, 0)
-    detector = get_backend(job.backend).open(job.engine.read_bytes(), job.task)
+    detector = get_backend(job.spec.platform.backend).open(job.engine.read_bytes(), job.spec, job.task)
     write_samples(job.folder, _time(detector, job, report))
     if job.categories is None:
-        return {}
-    detections = detect_dataset(detector, job.dataset, job.task.batch, job.categories, report)
+        return {}, 0
+    detections = detect_dataset(detector, job.dataset, job.categories, report)
     report("scoring", 0, 0)
     ids = [image["id"] for image in job.dataset.annotations.images]
     write_detections(job.folder, detections, ids)
-    return score_detections(detections, job.dataset)
+    return score_detections(detections, job.dataset), detector.gpu_decoded
 
 
 def _time(detector: Detector, job: TrialJob, report: Reporter) -> Samples:
@@ -60,12 +60,12 @@ def _time(detector: Detector, job: TrialJob, report: Reporter) -> Samples:
 
 
 def detect_dataset(
-    detector: Detector, dataset: Dataset, batch: int, categories: tuple[int | None, ...], report: Reporter
+    detector: Detector, dataset: Dataset, categories: tuple[int | None, ...], report: Reporter
 ) -> pl.DataFrame:
     """Return a row for each detection, whose `image` is a position in the data set."""
     found: list[Detections] = []
-    for images in read_batches(dataset.files, batch):
-        found += detector.detect(images)
+    for batch in detector.detect_files(dataset.files):
+        found += batch
         report("detecting", len(found), len(dataset.files))
     boxes, scores, classes = (np.concatenate(part) for part in zip(*found, strict=True))
     return pl.DataFrame(

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import Any
+from typing import Any, SupportsInt
 
 import numpy as np
 from cuda.bindings import driver
@@ -12,27 +12,30 @@ from numpy.typing import NDArray
 from harness.gpu.device import call, describe_gpu, owned
 from harness.gpu.memory import DeviceBuffer, MirroredBuffer
 from harness.gpu.nvrtc import cubin_from_program
-from harness.gpu.program import Plugin, Program, aligned
+from harness.gpu.program import Launch, Plugin, Program, aligned
 from harness.gpu.streams import Stream
 
 
 class Kernels:
-    """A program, compiled for the current GPU and loaded."""
+    """A cubin, loaded on the current GPU."""
 
-    def __init__(self, program: Program) -> None:
-        cubin = cubin_from_program(program, describe_gpu().capability)
+    def __init__(self, cubin: bytes, launches: Sequence[Launch]) -> None:
         module = owned(self, call(driver.cuModuleLoadData, cubin), driver.cuModuleUnload)
         self._launches = [
             (call(driver.cuModuleGetFunction, module, kernel.encode()), blocks, threads)
-            for kernel, blocks, threads in program.launches
+            for kernel, blocks, threads in launches
         ]
 
-    def enqueue(self, pointers: Sequence[int], batch: int, stream: Stream) -> None:
+    def enqueue(self, pointers: Sequence[int], batch: int, stream: SupportsInt) -> None:
         argument = np.array(pointers, np.uint64)
         arguments = np.array([argument.ctypes.data], np.uint64)
         for function, blocks, threads in self._launches:
             grid, block = (blocks, batch, 1), (threads, 1, 1)
-            call(driver.cuLaunchKernel, function, *grid, *block, 0, stream.handle, arguments.ctypes.data, 0)
+            call(driver.cuLaunchKernel, function, *grid, *block, 0, int(stream), arguments.ctypes.data, 0)
+
+
+def load_program(program: Program) -> Kernels:
+    return Kernels(cubin_from_program(program, describe_gpu().capability), program.launches)
 
 
 class PluginOutputs:
@@ -59,7 +62,7 @@ class AttachedPlugin:
     """A plugin that is launched on its own, behind whatever wrote its inputs."""
 
     def __init__(self, plugin: Plugin, batch: int) -> None:
-        self._kernels, self._batch = Kernels(plugin.program), batch
+        self._kernels, self._batch = load_program(plugin.program), batch
         self._workspace = DeviceBuffer(batch * plugin.workspace_bytes)
         self.outputs = PluginOutputs(plugin, batch)
 

@@ -5,7 +5,7 @@ from typing import Any
 from cuda.bindings import nvrtc
 
 from harness.errors import HarnessError
-from harness.files import cache_dir, content_key, shipped_dir, write_bytes
+from harness.files import cache_dir, content_key, plugin_sources, write_bytes
 from harness.gpu.program import Program
 
 # A fused multiply-add rounds once where NumPy rounds twice, and the kernels must match it bit for bit.
@@ -17,7 +17,7 @@ def nvrtc_version() -> str:
 
 
 def cubin_from_program(program: Program, capability: tuple[int, int]) -> bytes:
-    files = {path.name: path.read_text("utf-8") for path in sorted(shipped_dir("plugins").glob("*.cu*"))}
+    files = plugin_sources()
     options = [*_OPTIONS, f"--gpu-architecture=sm_{capability[0]}{capability[1]}"]
     cached = cache_dir("kernels") / f"{content_key(program.source(), files, options, nvrtc_version())}.cubin"
     if not cached.exists():

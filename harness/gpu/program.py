@@ -41,7 +41,10 @@ class Output(NamedTuple):
 class Plugin:
     """A program whose kernels take pointers to the inputs, then the outputs, then the workspace."""
 
+    name: str
     program: Program
+    inputs: tuple[str, ...]
+    """The dtype of each. The first has the batch as its first dimension."""
     outputs: tuple[Output, ...]
     workspace_bytes: int
     """For one image."""
@@ -50,7 +53,12 @@ class Plugin:
 def literal(value: Constant) -> str:
     """Write a value as C++. A float becomes exactly the float32 that NumPy would use."""
     if isinstance(value, float):
-        return f"{float(np.float32(value)).hex()}f"
+        single = np.float32(value)
+        return (
+            f"{float(single).hex()}f"
+            if np.isfinite(single)
+            else f"__uint_as_float({single.view(np.uint32)}u)"
+        )
     return value if isinstance(value, str) else str(int(value))
 
 

@@ -22,7 +22,7 @@ SCHEMA: dict[str, type[pl.DataType]] = {
     **dict.fromkeys(
         (*_TIMES, *(f"{stage}_ms" for stage in _STAGES), "build_s", "int8_mac_share"), pl.Float64
     ),
-    **dict.fromkeys(("samples", "profile_min", "profile_opt", "profile_max"), pl.Int64),
+    **dict.fromkeys(("gpu_decoded", "samples", "profile_min", "profile_opt", "profile_max"), pl.Int64),
     **dict.fromkeys(("device", "dataset", "note", "engine", "trial"), pl.String),
 }
 

@@ -50,11 +50,12 @@ class TrialRecord:
     device: str
     platform: dict[str, str]
     dataset: str
-    thresholds: dict[str, int | float]
+    thresholds: dict[str, bool | int | float]
     build: dict[str, int | bool | None]
     engine: str | None
     build_s: float | None = None
     images: int | None = None
+    gpu_decoded: int = 0
     scores: dict[str, float | None] = field(default_factory=dict)
 
 

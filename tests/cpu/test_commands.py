@@ -98,3 +98,11 @@ def test_init_keeps_edited_files(tmp_path):
     cli("init", tmp_path)
     assert (tmp_path / "experiments/quickstart.yaml").read_text() == "edited"
     assert (tmp_path / "experiments/fp16_sweep.yaml").exists()
+
+
+def test_export_overwrites_nothing_and_needs_tensorrt(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    (tmp_path / "mine").write_text("mine")
+    assert "not an empty folder" in cli("export", "shapes-tiny", "--out", tmp_path, status=2).stderr
+    assert "tensorrt cannot run here" in cli("export", "shapes-tiny", cwd=tmp_path, status=2).stderr
+    assert [path.name for path in tmp_path.iterdir()] == ["mine"]

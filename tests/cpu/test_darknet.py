@@ -7,7 +7,7 @@ import pytest
 
 from harness import InputError
 from harness.detect.head import Thresholds
-from harness.detect.yolo import yolo_detections
+from harness.detect.yolo import decode_heads, yolo_detections
 from harness.models import load_model
 from harness.models.darknet import weights as weights_module
 from harness.models.model import ModelFiles
@@ -73,6 +73,7 @@ LAYERS = {
     },
     "sam": conv() + conv(activation="logistic") + section("sam", **{"from": -2}) + head(),
     "squeeze": conv() + "[avgpool]\n" + conv(size=1) + section("scale_channels", **{"from": -3}) + head(),
+    "reorg": conv() + section("reorg", stride=2) + head(),
     "scale_x_y": conv() + head(scale_x_y=1.2),
     "new_coords": conv() + head("logistic", scale_x_y=2, new_coords=1),
 }
@@ -106,6 +107,22 @@ def test_layers_and_decoding_agree_with_opencv(name, tmp_path, weights_used):
             assert max(distance.min(axis=0).max(), distance.min(axis=1).max()) < 1e-3
 
 
+def test_region_agrees_with_opencv(tmp_path, weights_used):
+    cfg, rng = tmp_path / "net.cfg", np.random.default_rng(1)
+    region = section("region", anchors="1,2, 3,1.5", num=2, classes=3, softmax=1, thresh=0)
+    cfg.write_text(NET + conv(16, stride=2, activation="linear") + region)
+    weights = write_weights(tmp_path / "net.weights", rng.normal(0, 0.2, weights_used(cfg)))
+    oracle = cv2.dnn.readNetFromDarknet(str(cfg), str(weights))
+    oracle.setInput(tensor := rng.random((1, 3, 18, 22), np.float32))
+    expected, model = oracle.forward(), load_model(ModelFiles(cfg, weights))
+    corners, scores, _ = decode_heads(run_graph(model.graph, tensor)[0], model.head, 0)
+    sized = np.hstack([(corners[:, :2] + corners[:, 2:]) / 2, corners[:, 2:] - corners[:, :2]])
+    np.testing.assert_allclose(sized, expected[:, :4] * (22, 18, 22, 18), atol=1e-4)
+    survived = expected[:, 5:] > 0  # OpenCV always runs its own NMS on this head.
+    assert survived.sum() > 100
+    np.testing.assert_allclose(scores[survived], expected[:, 5:][survived], atol=1e-6)
+
+
 def window_means(x):
     return np.stack(
         [[x[..., i : i + 2, j : j + 2].mean((2, 3)) for j in range(22)] for i in range(18)]
@@ -137,8 +154,8 @@ def test_layers_that_opencv_lacks_agree_with_numpy(layer, expected, tmp_path):
 def test_published_cfgs_need_as_many_weights_as_darknet_writes(shared, monkeypatch, tmp_path):
     with (shared / "cfgs/darknet-weight-counts.tsv").open() as file:
         counts = {row["cfg"]: row["floats"] for row in csv.DictReader(file, delimiter="\t")}
-    names = [name for name in counts if name.startswith(("yolov3", "yolov4", "yolov7", "enet", "csres"))]
-    assert len(names) == 34
+    names = list(counts)
+    assert len(names) == 47
     one_value = write_weights(tmp_path / "one.weights", [1])
     for name in names:
         with pytest.raises(InputError, match=f"needs {counts[name]} values"):
@@ -176,7 +193,7 @@ def test_nms_kind(keys, beta, tmp_path):
     [
         ("", "not a Darknet cfg"),
         ("<!DOCTYPE html>", ":1: expected a Darknet cfg"),
-        (NET + conv(), "no .yolo. section"),
+        (NET + conv(), "no .yolo. or .region. section"),
         (NET + "[lstm]\n", ":5: .lstm. is not a supported layer"),
         (NET + conv(xnor=1), ":11: .* xnor=1 is not supported"),
         (NET + conv(activation="leeky"), ":10: .*did you mean 'leaky'"),
@@ -187,7 +204,7 @@ def test_nms_kind(keys, beta, tmp_path):
         (NET + conv(filters=10**9), "more than 500,000,000 weights"),
         (NET + conv() + section("route", layers=3), "layers=3 is not an earlier layer"),
         (NET + conv() + conv(stride=2) + section("route", layers="0,1"), "different sizes"),
-        (NET + head() + conv(), "reads the output of a .yolo."),
+        (NET + head() + conv(), "reads the output of a head"),
         (NET + head().replace("classes=2", "classes=3"), "need filters=16"),
         (NET + head().replace("0,2", "0,3"), "mask must choose"),
     ],

@@ -5,9 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from harness.detect.head import Detections, Thresholds
-from harness.detect.nms import select
+from harness.detect.nms import nms, select
 from harness.detect.preprocess import Preprocess, image_boxes, tensor_from_image
-from harness.detect.yolo import yolo_detections
+from harness.detect.yolo import deepstream_rows, yolo_detections
 from tests.support import make_head, random_outputs
 
 
@@ -67,8 +67,7 @@ def test_nms_agrees_with_opencv(seed, count, classes, levels, limit):
     expected = np.array(cv2.dnn.NMSBoxesBatched(sized.tolist(), scores.tolist(), labels.tolist(), 0, 0.4501))[
         :limit
     ]
-    for ours, theirs in zip(select(candidates, Thresholds(0, 0.4501, limit), None), candidates, strict=True):
-        np.testing.assert_array_equal(ours, theirs[expected])
+    assert select(candidates, Thresholds(0, 0.4501, limit)).tolist() == expected.tolist()
 
 
 def test_diou_agrees_with_a_plain_loop():
@@ -83,8 +82,8 @@ def test_diou_agrees_with_a_plain_loop():
     for box in candidates.boxes[np.argsort(-candidates.scores, kind="stable")].tolist():
         if all(diou(other, box) <= 0.4501 for other in kept):
             kept.append(box)
-    assert select(candidates, Thresholds(0, 0.4501, 1000), 0.6).boxes.tolist() == kept
-    assert len(select(candidates, Thresholds(0, 0.4501, 1000), None).boxes) < len(kept)
+    assert candidates.boxes[select(candidates, Thresholds(0, 0.4501, 1000), 0.6)].tolist() == kept
+    assert len(select(candidates, Thresholds(0, 0.4501, 1000))) < len(kept)
 
 
 def test_no_candidates():
@@ -103,3 +102,33 @@ def test_boxes_and_scores_that_are_not_finite_are_dropped():
         [0.5],
         [1],
     )
+
+
+def test_best_class_and_class_agnostic():
+    boxes = np.array([[0, 0, 10, 10], [0, 0, 10, 11], [50, 50, 60, 60]], np.float32)
+    scores = np.array([[0.5, 0.75], [0.625, 0.25], [0.125, 0.125]], np.float32)
+
+    def kept(**options):
+        found = nms(boxes, scores, Thresholds(**options))
+        return list(zip(found.scores.tolist(), found.classes.tolist(), strict=True))
+
+    assert kept() == [(0.75, 1), (0.625, 0), (0.125, 0), (0.125, 1)]
+    assert kept(multi_label=False) == [(0.75, 1), (0.625, 0), (0.125, 0)]
+    assert kept(class_agnostic=True) == [(0.75, 1), (0.125, 0)]
+
+
+@pytest.mark.parametrize(("to_centre", "corners"), [(0, [193, 178, 223, 238]), (1, [208, 208, 238, 268])])
+def test_gaussian_head(to_centre, corners):
+    head = make_head(classes=1, sizes=[(1, 1)], kind="gaussian", to_centre=to_centre)
+    raw = np.full((3, 10), -50, np.float32)
+    raw[0] = 0, 0, 0, -50, 0, 0, np.log(1.5), 50, 0, 50  # The uncertainties average a half.
+    found = yolo_detections([raw.reshape(30, 1, 1)], head, Thresholds())
+    assert (found.boxes[0].tolist(), found.scores.tolist()) == (pytest.approx(corners), [0.25])
+
+
+def test_deepstream_rows_come_by_anchor_and_then_cell():
+    head = make_head(classes=2, sizes=[(1, 2)])
+    raw = np.zeros((3, 7, 2), np.float32)
+    raw[0, 6, 1], raw[1, 4, 0] = 50, -50
+    rows = deepstream_rows([raw.reshape(21, 1, 2)], head, 0.01)
+    assert rows[:3].tolist() == [[89, 188, 119, 228, 0.25, 0], [297, 188, 327, 228, 0.5, 1], [0] * 6]

@@ -24,7 +24,13 @@ def test_defaults(tmp_path):
         "profile": ["static"],
         "plugins": ["auto"],
     }
-    assert experiment.postprocess.model_dump() == {"score": 0.001, "iou": 0.6, "max_detections": 300}
+    assert experiment.postprocess.model_dump() == {
+        "score": 0.001,
+        "iou": 0.6,
+        "max_detections": 300,
+        "multi_label": True,
+        "class_agnostic": False,
+    }
 
 
 def test_paths_are_relative_to_the_file(tmp_path):

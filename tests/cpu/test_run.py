@@ -51,6 +51,13 @@ def test_a_sweep_and_what_it_stores(tmp_path, empty_cache):
     assert row["ap"] == pytest.approx(oracle.stats[0], abs=1e-9)
 
 
+def test_the_cpu_cannot_hold_plugins_in_an_engine(tmp_path):
+    rows = harness.run(
+        small_experiment(sweep={"plugins": ["auto", "engine", "attached"]}), tmp_path, report=False
+    )
+    assert rows.select("plugins", "status").rows() == [("attached", "ok"), ("engine", "skipped")]
+
+
 def test_a_rerun_repeats_only_what_changed(tmp_path):
     weights = shutil.copy(SHAPES_CFG.with_suffix(".weights"), tmp_path)
     models = [{"path": str(SHAPES_CFG), "weights": weights}]

@@ -2,6 +2,7 @@ import pytest
 
 from harness import HarnessError
 from harness.backends import probe
+from harness.backends.tensorrt.hosts import check_host
 
 
 @pytest.fixture(scope="session")
@@ -17,21 +18,17 @@ def stream():
 
 
 @pytest.fixture(scope="session")
-def upload(stream):
-    from harness.gpu.memory import MirroredBuffer
-
-    def to_device(array):
-        buffer = MirroredBuffer(array.nbytes)
-        buffer.host[:] = array.reshape(-1).view("u1")
-        buffer.upload(stream)
-        return buffer
-
-    return to_device
-
-
-@pytest.fixture(scope="session")
 def tensorrt():
     try:
         return probe("tensorrt")
     except HarnessError:
         pytest.skip("needs TensorRT and an NVIDIA GPU")
+
+
+@pytest.fixture(scope="session")
+def cpp_host(tensorrt):
+    try:
+        check_host("cpp", tensorrt)
+    except HarnessError as error:
+        pytest.skip(str(error))
+    return tensorrt

@@ -8,6 +8,7 @@ from tests.support import small_experiment
 def test_engines_score_like_the_cpu(tensorrt, tmp_path):
     common = {"dataset": "shapes", "build": {"optimization_level": 0, "workspace_mib": 512, "jobs": 3}}
     sweep = {"backend": "auto", "precision": ["fp32", "tf32", "fp16"], "batch": [1, 7], "profile": "dynamic"}
+    sweep["plugins"] = "attached"
     (cpu,) = harness.run(small_experiment(**common), tmp_path / "cpu", report=False).to_dicts()
     rows = harness.run(small_experiment(sweep=sweep, **common), tmp_path / "gpu", report=False)
     rows = [row for row in rows.to_dicts() if tensorrt.has_tf32 or row["precision"] != "tf32"]
@@ -24,7 +25,9 @@ def test_engines_score_like_the_cpu(tensorrt, tmp_path):
     # One more build meets the timing cache that those left, and one meets a damaged cache.
     (timings,) = cache_dir("timing").glob("*.cache")
     for batch in (2, 3):
-        again = small_experiment(sweep={"backend": "tensorrt", "batch": batch}, **common)
+        again = small_experiment(
+            sweep={"backend": "tensorrt", "batch": batch, "plugins": "attached"}, **common
+        )
         assert harness.run(again, tmp_path / "gpu", report=False)["ap"][0] == pytest.approx(
             cpu["ap"], abs=1e-4
         )

@@ -1,11 +1,10 @@
 import pytest
 
 from harness import HarnessError
-from harness.detect.head import Thresholds
-from harness.detect.kernels import preprocess_program, yolo_plugin
+from harness.detect.kernels import preprocess_program
 from harness.detect.preprocess import Preprocess
 from harness.gpu.program import Program
-from tests.support import make_head
+from tests.plugin_cases import SAMPLE
 
 pytest.importorskip("cuda.bindings", reason="needs cuda-bindings and NVRTC")
 from harness.gpu.nvrtc import cubin_from_program
@@ -13,8 +12,7 @@ from harness.gpu.nvrtc import cubin_from_program
 PROGRAMS = {
     "preprocess": preprocess_program(Preprocess(416, 416)),
     "grey": preprocess_program(Preprocess(33, 17, channels=1)),
-    "yolo": yolo_plugin(make_head(), Thresholds()).program,
-    "diou": yolo_plugin(make_head(1, beta=0.6, new_coords=True), Thresholds(0, 1, 5000)).program,
+    **{name: case().plugin.program for name, case in SAMPLE.items()},
 }
 
 

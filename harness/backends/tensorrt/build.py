@@ -13,20 +13,21 @@ from harness.files import cache_dir, content_key, write_bytes
 
 def engine_from_onnx(library: Library, graph: bytes, spec: EngineSpec) -> bytes:
     trt, options = library.trt, spec.options
-    builder = trt.Builder(library.logger)
+    builder = library.builder
     network = library.create_network(builder)
     parser = trt.OnnxParser(network, library.logger)
     if not parser.parse(graph):
         errors = "; ".join(str(parser.get_error(index)) for index in range(parser.num_errors))
         raise HarnessError(f"TensorRT {library.version} could not parse the graph: {errors}")
 
-    config = library.create_config(builder, spec.precision, spec.platform.details["compute_capability"])
+    config = library.create_config(builder, spec.precision, spec.platform.capability)
     config.builder_optimization_level = options.optimization_level
     if options.workspace_mib is not None:
         config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, options.workspace_mib << 20)
-    tensor, profile = network.get_input(0), builder.create_optimization_profile()
+    profile = builder.create_optimization_profile()
     batches = (spec.profile.min, spec.profile.opt, spec.profile.max)
-    profile.set_shape(tensor.name, *((batch, *tuple(tensor.shape)[1:]) for batch in batches))
+    for tensor in map(network.get_input, range(network.num_inputs)):
+        profile.set_shape(tensor.name, *((batch, *tuple(tensor.shape)[1:]) for batch in batches))
     config.add_optimization_profile(profile)
 
     # Tactics chosen at a low level, or on a busy GPU, must not find their way into a more careful build.

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
+from harness.backends.gpu_detector import Binding
 from harness.backends.tensorrt.library import Library
 from harness.errors import HarnessError
+from harness.gpu.recipe import TYPE_CODES
 from harness.gpu.streams import Stream
-from harness.models.model import INPUT, head_name
 
 
 class Engine:
@@ -19,14 +20,14 @@ class Engine:
         if self._context is None:
             raise library.failure("create an execution context")
 
-    def bind(self, shapes: Sequence[tuple[int, ...]], pointers: Sequence[int]) -> None:
-        if not self._context.set_input_shape(INPUT, shapes[0]):
-            raise self._library.failure(f"take an input of shape {shapes[0]}")
-        names = [INPUT, *map(head_name, range(len(shapes) - 1))]
-        for name, shape, pointer in zip(names, shapes, pointers, strict=True):
+    def bind(self, inputs: Sequence[Binding], outputs: Sequence[Binding]) -> None:
+        for name, shape, _, _ in inputs:
+            if not self._context.set_input_shape(name, shape):
+                raise self._library.failure(f"take '{name}' with shape {shape}")
+        for name, shape, dtype, pointer in (*inputs, *outputs):
             actual = tuple(self._context.get_tensor_shape(name)), self._engine.get_tensor_dtype(name)
-            if actual != (shape, self._library.trt.float32):
-                raise HarnessError(f"the engine's tensor '{name}' is {actual}, but should be float32 {shape}")
+            if (actual[0], int(actual[1])) != (shape, TYPE_CODES[dtype]):
+                raise HarnessError(f"the engine's tensor '{name}' is {actual}, but should be {dtype} {shape}")
             if not self._context.set_tensor_address(name, pointer):
                 raise self._library.failure(f"bind '{name}'")
 

@@ -2,7 +2,7 @@
 
 import sys
 from collections import deque
-from functools import cache
+from functools import cache, cached_property
 from importlib import import_module
 from typing import Any
 
@@ -38,6 +38,11 @@ class Library:
         self.times_tactics = not self._rtx
         """TensorRT-RTX picks kernels without timing them, so a timing cache means nothing to it."""
 
+    @cached_property
+    def builder(self) -> Any:
+        """Made only when needed, since on 8.6 that takes many seconds."""
+        return self.trt.Builder(self.logger)
+
     def failure(self, what: str) -> HarnessError:
         """Return an error that carries TensorRT's own latest ones."""
         return HarnessError(
@@ -59,7 +64,7 @@ class Library:
             1 << int(flags.STRONGLY_TYPED) if hasattr(flags, "STRONGLY_TYPED") else 0
         )
 
-    def create_config(self, builder: Any, precision: Precision, capability: str) -> Any:
+    def create_config(self, builder: Any, precision: Precision, capability: tuple[int, int]) -> Any:
         trt, config = self.trt, builder.create_builder_config()
         if precision == "fp32":
             config.clear_flag(trt.BuilderFlag.TF32)
@@ -73,9 +78,7 @@ class Library:
             config.set_tactic_sources(config.get_tactic_sources() & ~sum(1 << int(item) for item in sources))
         if self._rtx:  # The default is an engine for every Ampere or later GPU.
             config.num_compute_capabilities = 1
-            config.set_compute_capability(
-                getattr(trt.ComputeCapability, f"SM{capability.replace('.', '')}"), 0
-            )
+            config.set_compute_capability(getattr(trt.ComputeCapability, "SM{}{}".format(*capability)), 0)
         return config
 
     def create_context(self, engine: Any) -> Any:

@@ -27,7 +27,7 @@ def model_from_darknet(files: ModelFiles) -> Model:
         network.graph.scope = f"{index}_{section.name}"
         network.outputs.append(LAYERS[section.name](network, section))
     if not network.heads:
-        raise InputError(f"{files.path}: there is no [yolo] section, so this is not a detector")
+        raise InputError(f"{files.path}: there is no [yolo] or [region] section, so this is not a detector")
     network.weights.check()
     return Model(network.graph.model, preprocess, _head(network))
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from harness.arrays import Floats
-from harness.detect.head import YoloGrid
+from harness.models.darknet import heads
 from harness.models.darknet.activations import activate
 from harness.models.darknet.cfg import Section
 from harness.models.darknet.network import Network
@@ -118,14 +118,33 @@ def upsample(net: Network, section: Section) -> Tensor:
     return y if scale == 1 else graph.add("Mul", y, graph.constant([[[[scale]]]]))
 
 
+def reorg(net: Network, section: Section) -> Tensor:
+    """YOLOv2's layer, which reinterprets memory and is not a true space-to-depth."""
+    section.refuse("flatten", "extra")
+    x, stride, shape = _space_to_depth(net, section)
+    channels, height, width = x.shape
+    if channels % stride**2:
+        raise section.error(f"the square of stride={stride} must divide its {channels} channels", "stride")
+    graph = net.graph
+    split = graph.add(
+        "Reshape", x, graph.constant([0, channels // stride**2, height, stride, width, stride], np.int64)
+    )
+    moved = graph.add("Transpose", split, perm=[0, 3, 5, 1, 2, 4])
+    return graph.add("Reshape", moved, graph.constant([0, *shape], np.int64), shape=shape)
+
+
 def reorg3d(net: Network, section: Section) -> Tensor:
+    x, stride, shape = _space_to_depth(net, section)
+    return net.graph.add("SpaceToDepth", x, shape=shape, blocksize=stride)
+
+
+def _space_to_depth(net: Network, section: Section) -> tuple[Tensor, int, Shape]:
     section.refuse("reverse")
     x, stride = net.previous(section), section.integer("stride", 1, minimum=1)
     channels, height, width = x.shape
     if height % stride or width % stride:
         raise section.error(f"stride={stride} must divide its {width}x{height} input", "stride")
-    shape = (channels * stride**2, height // stride, width // stride)
-    return net.graph.add("SpaceToDepth", x, shape=shape, blocksize=stride)
+    return x, stride, (channels * stride**2, height // stride, width // stride)
 
 
 def route(net: Network, section: Section) -> Tensor:
@@ -180,29 +199,6 @@ def dropout(net: Network, section: Section) -> Tensor:
     return net.previous(section)
 
 
-def yolo(net: Network, section: Section) -> None:
-    x, classes = net.previous(section), section.integer("classes", 20, minimum=1)
-    sizes, count = section.numbers("anchors"), section.integer("num", 1, minimum=1)
-    if len(sizes) < 2 * count:
-        raise section.error(f"num={count} needs {2 * count} numbers in anchors, not {len(sizes)}", "anchors")
-    mask = section.integers("mask") if "mask" in section.values else list(range(count))
-    if not all(0 <= index < count for index in mask):
-        raise section.error(f"mask must choose among anchors 0 to {count - 1}", "mask")
-    channels, rows, columns = x.shape
-    if channels != len(mask) * (5 + classes):
-        raise section.error(
-            f"{len(mask)} anchors and classes={classes} need filters={len(mask) * (5 + classes)} "
-            f"in the layer before, which has {channels}",
-            "classes",
-        )
-    _, height, width = net.graph.input.shape
-    anchors = tuple((sizes[2 * index], sizes[2 * index + 1]) for index in mask)
-    scale, new_coords = section.number("scale_x_y", 1.0), bool(section.integer("new_coords", 0))
-    grid = YoloGrid(rows, columns, width / columns, height / rows, anchors, scale, new_coords)
-    net.heads.append((section, grid))
-    net.graph.add_output(x)
-
-
 LAYERS: dict[str, Callable[[Network, Section], Tensor | None]] = {
     "convolutional": convolutional,
     "conv": convolutional,
@@ -213,11 +209,14 @@ LAYERS: dict[str, Callable[[Network, Section], Tensor | None]] = {
     "avgpool": avgpool,
     "avg": avgpool,
     "upsample": upsample,
+    "reorg": reorg,
     "reorg3d": reorg3d,
     "route": route,
     "shortcut": shortcut,
     "sam": sam,
     "scale_channels": scale_channels,
     "dropout": dropout,
-    "yolo": yolo,
+    "yolo": heads.yolo,
+    "Gaussian_yolo": heads.gaussian_yolo,
+    "region": heads.region,
 }

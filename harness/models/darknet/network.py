@@ -29,5 +29,5 @@ class Network:
             raise section.error(f"is layer {count}, so {key}={reference} is not an earlier layer", key)
         output = self.outputs[reference]
         if output is None:
-            raise section.error("reads the output of a [yolo] layer, which is not supported", key)
+            raise section.error("reads the output of a head, which is not supported", key)
         return output

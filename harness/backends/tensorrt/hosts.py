@@ -1,0 +1,115 @@
+"""Putting a plugin inside an engine: its ONNX node, and the hosts that run it there."""
+
+import ctypes
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from harness.backends.base import HostName, Platform
+from harness.errors import HarnessError
+from harness.files import cache_dir, content_key, plugin_sources, shipped_dir, staged
+from harness.gpu.program import Plugin
+from harness.gpu.recipe import recipe_from_plugin, words_from_recipe
+
+if TYPE_CHECKING:
+    from harness.backends.tensorrt.library import Library
+
+PLUGIN_NAMES = ("YoloDecode", "NMS", "DetectionPostProcess")
+PLUGIN_VERSION = "harness.1"
+LIBRARY_NAME = "libharness_plugins.so"
+
+
+def graph_with_plugin(graph: bytes, plugin: Plugin, platform: Platform) -> bytes:
+    """Feed a graph's outputs to a plugin, compiled for this GPU, whose outputs take their place."""
+    from harness.gpu.nvrtc import cubin_from_program
+
+    model = onnx.load_model_from_string(graph)
+    cubin = cubin_from_program(plugin.program, platform.capability)
+    node = helper.make_node(
+        plugin.name,
+        [output.name for output in model.graph.output],
+        [output.name for output in plugin.outputs],
+        plugin.name,
+        domain="harness",
+        plugin_version=PLUGIN_VERSION,
+        recipe=words_from_recipe(recipe_from_plugin(plugin, cubin)).tolist(),
+    )
+    model.graph.node.append(node)
+    model.opset_import.append(helper.make_opsetid("harness", 1))
+    del model.graph.output[:]
+    for name, shape, dtype in plugin.outputs:
+        kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+        model.graph.output.append(helper.make_tensor_value_info(name, kind, ["batch", *shape]))
+    serialised: bytes = model.SerializeToString(deterministic=True)
+    return serialised
+
+
+def check_host(host: HostName, platform: Platform) -> None:
+    """Raise if a host lacks something here. Whether it then works is for the self-test to say."""
+    if host == "cpp":
+        _headers()
+        _compiler()
+    elif int(platform.details["tensorrt"].split(".")[0]) < 10:
+        raise HarnessError("plugins in Python need TensorRT 10 or newer")
+
+
+def load_host(host: HostName, library: "Library") -> None:
+    """Register the plugins with TensorRT, for the rest of this process."""
+    if host == "cpp":
+        ctypes.CDLL(str(build_host_library(library.version)))
+    else:
+        from harness.backends.tensorrt.python_host import register_creators
+
+        register_creators(library.trt)
+
+
+def build_host_library(version: str) -> Path:
+    """Compile the C++ host against the user's headers and the TensorRT that this process has loaded."""
+    loaded = re.search(r"/.*/libnvinfer\.so[.\d]*$", Path("/proc/self/maps").read_text(), re.MULTILINE)
+    if not loaded:
+        raise HarnessError("libnvinfer.so is not among the libraries that TensorRT's Python package loaded")
+    target = cache_dir("hosts") / content_key(plugin_sources(), version) / LIBRARY_NAME
+    if not target.exists():
+        major, minor, *_ = version.split(".")
+        folder = shipped_dir("plugins") / "host"
+        flags = ["-std=c++17", "-O2", "-shared", "-fPIC", "-pthread", "-w", f"-I{folder}", f"-I{_headers()}"]
+        flags += [f"-DEXPECTED_MAJOR={major}", f"-DEXPECTED_MINOR={minor}", f"-Wl,-soname,{LIBRARY_NAME}"]
+        with staged(target) as temporary:
+            command = [_compiler(), *flags, str(folder / "host.cpp"), loaded[0], "-ldl", "-o", str(temporary)]
+            result = subprocess.run(command, capture_output=True, text=True)
+            if result.returncode:
+                errors = [line for line in result.stderr.splitlines() if "error" in line]
+                raise HarnessError(f"the C++ host did not compile: {(errors or [result.stderr])[0]}")
+    return target
+
+
+def _headers() -> Path:
+    if chosen := os.environ.get("HARNESS_TENSORRT_INCLUDE"):
+        folders = [Path(chosen).expanduser()]
+    else:  # Where the Debian and RPM packages put them, and beside the libraries of an unpacked archive.
+        folders = [
+            *Path("/usr/include").glob("*-linux-gnu"),
+            Path("/usr/include"),
+            Path("/usr/local/include"),
+        ]
+        libraries = filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep))
+        folders = [Path(item).parent / "include" for item in libraries] + folders
+    for folder in folders:
+        if (folder / "NvInferRuntime.h").exists():
+            return folder
+    raise HarnessError(
+        "TensorRT's headers were not found; set HARNESS_TENSORRT_INCLUDE to the folder with NvInfer.h"
+    )
+
+
+def _compiler() -> str:
+    if compiler := shutil.which(os.environ.get("CXX") or "c++"):
+        return compiler
+    raise HarnessError("no C++ compiler was found; install g++ or set CXX")

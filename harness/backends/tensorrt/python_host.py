@@ -1,0 +1,102 @@
+"""The Python plugin host, an `IPluginV3` for TensorRT 10 and 11. It only replays a recipe."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from harness.arrays import Ints
+from harness.backends.tensorrt.hosts import PLUGIN_NAMES, PLUGIN_VERSION
+from harness.errors import HarnessError
+from harness.gpu.launcher import Kernels
+from harness.gpu.recipe import recipe_from_words
+
+
+@cache  # This also keeps the creators alive, which the registry does not.
+def register_creators(trt: Any) -> list[Any]:
+    """The classes derive from those of the given module, so they are defined here."""
+
+    class Plugin(trt.IPluginV3, trt.IPluginV3OneCore, trt.IPluginV3OneBuild, trt.IPluginV3OneRuntime):  # type: ignore[misc]
+        def __init__(self, name: str, words: Ints) -> None:
+            for base in Plugin.__bases__:
+                base.__init__(self)
+            self.words, self.recipe = words, recipe_from_words(words)
+            self.plugin_name, self.plugin_version, self.plugin_namespace = name, PLUGIN_VERSION, ""
+            self.num_outputs = len(self.recipe.outputs)
+            self.kernels: Kernels | None = None
+            # TensorRT reads the fields after `get_fields_to_serialize` has returned.
+            self.fields = trt.PluginFieldCollection(
+                [trt.PluginField("recipe", words, trt.PluginFieldType.INT32)]
+            )
+
+        def get_capability_interface(self, kind: Any) -> Any:
+            return self
+
+        def clone(self) -> Any:
+            return Plugin(self.plugin_name, self.words)
+
+        def attach_to_context(self, context: Any) -> Any:
+            return self.clone()
+
+        def get_fields_to_serialize(self) -> Any:
+            return self.fields
+
+        def get_output_data_types(self, inputs: Any) -> list[Any]:
+            return [trt.DataType(code) for code, _ in self.recipe.outputs]
+
+        def get_output_shapes(self, inputs: Any, shape_inputs: Any, builder: Any) -> list[Any]:
+            return [
+                trt.DimsExprs([inputs[0][0], *map(builder.constant, shape)])
+                for _, shape in self.recipe.outputs
+            ]
+
+        def supports_format_combination(self, index: int, tensors: Any, inputs: int) -> bool:
+            types, tensor = (
+                [*self.recipe.input_types, *(code for code, _ in self.recipe.outputs)],
+                tensors[index].desc,
+            )
+            return len(types) == len(tensors) and (tensor.format, int(tensor.type)) == (
+                trt.TensorFormat.LINEAR,
+                types[index],
+            )
+
+        def get_workspace_size(self, inputs: Any, outputs: Any) -> int:
+            return int(inputs[0].max[0]) * self.recipe.workspace_bytes
+
+        def configure_plugin(self, inputs: Any, outputs: Any) -> None:
+            """The recipe fixes every size but the batch, which `enqueue` is told."""
+
+        def on_shape_change(self, inputs: Any, outputs: Any) -> None:
+            """As `configure_plugin`."""
+
+        def set_tactic(self, tactic: int) -> None:
+            """There is only one."""
+
+        def enqueue(
+            self,
+            shapes: Any,
+            _: Any,
+            inputs: Sequence[int],
+            outputs: Sequence[int],
+            workspace: int,
+            stream: int,
+        ) -> None:
+            self.kernels = self.kernels or Kernels(self.recipe.cubin, self.recipe.launches)
+            self.kernels.enqueue([*inputs, *outputs, workspace], shapes[0].dims[0], stream)
+
+    class Creator(trt.IPluginCreatorV3One):  # type: ignore[misc]
+        def __init__(self, name: str) -> None:
+            super().__init__()
+            self.name, self.plugin_version, self.plugin_namespace = name, PLUGIN_VERSION, ""
+            self.fields = [trt.PluginField("recipe", np.zeros(0, np.int32), trt.PluginFieldType.INT32)]
+            self.field_names = self.collection = trt.PluginFieldCollection(self.fields)
+
+        def create_plugin(self, layer: str, fields: Any, phase: Any) -> Any:
+            return Plugin(self.name, np.array(fields[0].data, np.int32))
+
+    creators = [Creator(name) for name in PLUGIN_NAMES]
+    for creator in creators:
+        if not trt.get_plugin_registry().register_creator(creator, ""):
+            raise HarnessError(f"TensorRT refused to register the plugin {creator.name}")
+    return creators

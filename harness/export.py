@@ -1,0 +1,114 @@
+"""Files for deployment: an engine with its plugin inside, and what is needed to load and feed it."""
+
+import shutil
+from pathlib import Path
+
+from harness.backends import find_plugin_host
+from harness.backends.base import BuildOptions, Embedded, EngineSpec, Profile
+from harness.backends.cache import build_engine, engine_log
+from harness.backends.tensorrt.hosts import LIBRARY_NAME, build_host_library, graph_with_plugin
+from harness.child import run_in_child
+from harness.console import Reporter, progress, warn
+from harness.detect.head import Thresholds
+from harness.detect.kernels import deepstream_plugin, yolo_plugin
+from harness.errors import InputError
+from harness.experiment.inputs import CheckedModel, check_model
+from harness.experiment.schema import Experiment
+from harness.experiment.sweep import expand, find_platforms, reason_to_skip
+from harness.files import staged
+from harness.models import load_model
+from harness.models.model import INPUT
+from harness.precision import graph_at_precision
+
+_MEANINGS = {
+    "counts": "How many rows are detections. They come best first, and the rest are zeros",
+    "boxes": "x1, y1, x2, y2 in input pixels, not clipped",
+    "scores": "Objectness times class score",
+    "classes": "Class index, from 0",
+    "output": "x1, y1, x2, y2 in input pixels, score and index of the best class; zeros if no score passes. "
+    "There is no NMS: in DeepStream use DeepStream-Yolo's `NvDsInferParseYolo` with `cluster-mode=2`",
+}
+
+
+def export(experiment: Experiment, folder: Path, deepstream: bool = False) -> None:
+    """Write the engine of an experiment's first trial into a new folder."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder}: it exists and is not an empty folder; use another --out")
+    model = check_model(experiment.models[0], experiment.sweep.precision)
+    platforms = find_platforms(["tensorrt"])
+    platform, trial = platforms["tensorrt"], expand(experiment, platforms)[0]
+    if reason := reason_to_skip(trial, platform):
+        raise InputError(reason)
+    thresholds = Thresholds(**experiment.postprocess.model_dump())
+    plugin = (
+        deepstream_plugin(model.head, thresholds.score) if deepstream else yolo_plugin(model.head, thresholds)
+    )
+    embedded = Embedded(find_plugin_host(platform), plugin)
+    options = BuildOptions(**experiment.build.model_dump(exclude={"jobs"}))
+    graph = model.graph_sha256[trial.precision]
+    spec = EngineSpec(platform, graph, trial.precision, trial.range, options, embedded)
+
+    with staged(folder.resolve()) as temporary, progress("Building the engine"):
+        temporary.mkdir()
+        run_in_child(_write_files, (model, spec, embedded, temporary), engine_log(spec))
+        (temporary / "README.md").write_text(describe_export(model, spec, embedded, thresholds), "utf-8")
+    if embedded.host == "python":
+        warn(f"without {LIBRARY_NAME} the engine loads only in Python; see `harness doctor`")
+
+
+def _write_files(job: tuple[CheckedModel, EngineSpec, Embedded, Path], report: Reporter) -> None:
+    from harness.backends.tensorrt.library import Library
+
+    model, spec, embedded, folder = job
+    shutil.copyfile(build_engine((model.files, spec), report).path, folder / "model.engine")
+    network = graph_at_precision(load_model(model.files).graph, spec.precision)
+    (folder / "network.onnx").write_bytes(network)
+    (folder / "model.onnx").write_bytes(graph_with_plugin(network, embedded.plugin, spec.platform))
+    if embedded.host == "cpp":
+        shutil.copy(build_host_library(Library("tensorrt").version), folder)
+    if model.names:
+        (folder / "labels.txt").write_text("".join(f"{name}\n" for name in model.names), "utf-8")
+
+
+def describe_export(model: CheckedModel, spec: EngineSpec, embedded: Embedded, thresholds: Thresholds) -> str:
+    preprocess, platform, outputs = model.preprocess, spec.platform, embedded.plugin.outputs
+    fitting = "letterboxed in the centre on 0.5" if preprocess.letterbox else "stretched"
+    colour = "RGB" if preprocess.channels == 3 else "Grey"
+    pixels = f"{colour}, divided by 255, {fitting}; bilinear, corners aligned"
+    tensors = [
+        (INPUT, preprocess.shape, "float32", pixels),
+        *((*item, _MEANINGS[item.name]) for item in outputs),
+    ]
+    settings = vars(thresholds) if len(outputs) > 1 else {"score": thresholds.score}
+    loading = {
+        "cpp": f"Load `{LIBRARY_NAME}` before the engine: with `dlopen`, `ctypes.CDLL` or `LD_PRELOAD`.",
+        "python": "Call `harness.register_plugins()` before loading the engine.",
+    }
+    return "\n".join(
+        [
+            f"# {model.entry.label}",
+            "",
+            f"`model.engine` is {spec.precision}, for TensorRT {platform.details['tensorrt']} "
+            f"on the {platform.device}. It takes {_batches(spec.profile)}. {loading[embedded.host]}",
+            "",
+            "| Tensor | Type | Shape | Content |",
+            "|---|---|---|---|",
+            *(
+                f"| `{name}` | {dtype} | batch x {' x '.join(map(str, shape))} | {text} |"
+                for name, shape, dtype, text in tensors
+            ),
+            "",
+            f"Built in: {', '.join(f'{key} {value}' for key, value in settings.items())}.",
+            "",
+            "`model.onnx` is the engine's source. Its plugin node holds kernels for compute "
+            f"capability {platform.details['compute_capability']} only. "
+            "`network.onnx` ends at the raw heads and needs no plugin.",
+            "",
+        ]
+    )
+
+
+def _batches(profile: Profile) -> str:
+    if profile.min == profile.max:
+        return f"a batch of {profile.max}"
+    return f"batches of {profile.min} to {profile.max}, and is tuned for {profile.opt}"

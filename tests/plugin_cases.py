@@ -1,0 +1,175 @@
+"""Plugins with inputs, and what the NumPy references make of them. Each case takes a batch and a seed."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from harness.detect import kernels
+from harness.detect.head import Thresholds
+from harness.detect.nms import nms
+from harness.detect.ssd import detection_postprocess
+from harness.detect.yolo import deepstream_rows, yolo_detections
+from harness.gpu.program import Plugin
+from tests.support import make_head, random_outputs, ssd_inputs, ssd_operator
+
+SMALL = ((5, 7), (9, 11))
+
+
+class Case(NamedTuple):
+    plugin: Plugin
+    inputs: list
+    reference: Callable
+    """From an image's index to its outputs."""
+
+    def check(self, outputs):
+        for image in range(len(self.inputs[0])):
+            for output, expected in zip(outputs, self.reference(image), strict=True):
+                np.testing.assert_array_equal(output[image], expected)
+
+
+def padded(found, rows):
+    missing = rows - len(found.scores)
+    return [
+        [len(found.scores)],
+        *(np.concatenate([part, np.zeros((missing, *part.shape[1:]))]) for part in found),
+    ]
+
+
+def not_finite(array):
+    rng = np.random.default_rng(0)
+    spoiled = rng.random(array.shape) < 0.05
+    array[spoiled] = rng.choice([np.nan, np.inf, -np.inf, 100, -100, 80, 0, -0.0], spoiled.sum())
+
+
+def equal_scores(entries):
+    entries[:, :, 4:] = 1
+
+
+def few_levels(entries):
+    entries[:, :, 4:] = entries[:, :, 4:].round()
+
+
+def huge_boxes(entries):
+    entries[:, :, 2:4] = 5
+
+
+def yolo(head, mean=-3, change=None, dtype="float32", deepstream=False, **options):
+    def case(batch=1, seed=0):
+        thresholds, inputs = Thresholds(**options), random_outputs(head, batch, seed, mean)
+        for raw in inputs if change else ():
+            change(raw.reshape(batch, 3, -1, *raw.shape[2:]))
+        inputs = [raw.astype(dtype) for raw in inputs]
+
+        def reference(image):
+            heads = [raw[image].astype(np.float32) for raw in inputs]
+            if deepstream:
+                return [deepstream_rows(heads, head, thresholds.score)]
+            return padded(yolo_detections(heads, head, thresholds), thresholds.max_detections)
+
+        if deepstream:
+            return Case(kernels.deepstream_plugin(head, thresholds.score, dtype), inputs, reference)
+        return Case(kernels.yolo_plugin(head, thresholds, dtype), inputs, reference)
+
+    return case
+
+
+def table(boxes, classes, mean=-9, beta=None, change=None, dtype="float32", **options):
+    def case(batch=1, seed=0):
+        thresholds, rng = Thresholds(**options), np.random.default_rng(seed)
+        corner = rng.uniform(0, 100, (batch, boxes, 2))
+        corners = np.concatenate([corner, corner + rng.uniform(-2, 90, corner.shape)], axis=2)
+        inputs = [corners, 1 / (1 + np.exp(-rng.normal(mean, 2.6, (batch, boxes, classes))))]
+        for array in inputs if change else ():
+            change(array)
+        inputs = [array.astype(dtype) for array in inputs]
+
+        def reference(image):
+            found = nms(*(array[image].astype(np.float32) for array in inputs), thresholds, beta)
+            return padded(found, thresholds.max_detections)
+
+        return Case(kernels.nms_plugin(boxes, classes, thresholds, beta, dtype), inputs, reference)
+
+    return case
+
+
+def ssd(shape=(), change=None, dtype="float32", **attributes):
+    def case(batch=1, seed=0):
+        op = ssd_operator(**attributes)
+        *inputs, anchors = ssd_inputs(op, batch, seed=seed, **dict(shape))
+        for array in inputs if change else ():
+            change(array)
+        encodings, scores = inputs = [array.astype(dtype) for array in inputs]
+
+        def reference(image):
+            return detection_postprocess(*(array[image].astype(np.float32) for array in inputs), anchors, op)
+
+        plugin = kernels.detection_postprocess_plugin(op, *scores.shape[1:], encodings.shape[2], dtype)
+        return Case(plugin, [*inputs, anchors], reference)
+
+    return case
+
+
+REGULAR = {"use_regular_nms": True, "max_detections": 100}
+CASES = {
+    "yolo": yolo(make_head(), -5),
+    "yolo, display": yolo(make_head(), -5, score=0.25, iou=0.45),
+    "yolo, diou": yolo(make_head(3, beta=0.6, scale_xy=1.05), iou=0.3),
+    "yolo, new_coords, fp16": yolo(make_head(20, beta=0.8, scale_xy=2.0, kind="new_coords"), dtype="float16"),
+    "yolo, region": yolo(make_head(6, SMALL, kind="region"), -6),
+    "yolo, region with softmax": yolo(make_head(20, SMALL, kind="region_softmax"), change=not_finite),
+    "yolo, gaussian": yolo(make_head(10, kind="gaussian", to_centre=-1)),
+    "yolo, five heads, best class": yolo(
+        make_head(90, (*SMALL, (1, 1), (2, 40), (8, 8))), change=few_levels, multi_label=False
+    ),
+    "yolo, class-agnostic": yolo(make_head(5), class_agnostic=True, iou=0.3),
+    "yolo, no candidates": yolo(make_head(), -30),
+    "yolo, every score passes": yolo(make_head(), 0, score=0),
+    "yolo, equal scores": yolo(make_head(7), 0, equal_scores),
+    "yolo, few levels": yolo(make_head(7), 0, few_levels, iou=0.1),
+    "yolo, nearly all suppressed": yolo(make_head(9), 0, huge_boxes),
+    "yolo, not finite": yolo(make_head(5, beta=0.6), -2, not_finite),
+    "yolo, not finite, new_coords": yolo(make_head(5, kind="new_coords"), -2, not_finite),
+    "yolo, one class": yolo(make_head(1), 0, iou=0.2),
+    "yolo, 1000 classes": yolo(make_head(1000, SMALL), -4),
+    "yolo, one detection": yolo(make_head(2, SMALL), 0, max_detections=1),
+    "yolo, 2000 detections": yolo(make_head(4), 0, iou=0.2, max_detections=2000),
+    "deepstream": yolo(make_head(), -4, not_finite, deepstream=True),
+    "nms": table(3000, 80),
+    "nms, fp16, diou": table(2000, 8, -3, beta=0.6, dtype="float16", iou=0.2),
+    "nms, odd sizes, class-agnostic": table(1001, 7, -2, class_agnostic=True, max_detections=512),
+    "nms, best class, not finite": table(1500, 33, change=not_finite, multi_label=False),
+    "nms, not finite": table(1500, 4, 0, change=not_finite, iou=0.05),
+    "nms, no candidates": table(500, 80, -40),
+    "nms, equal scores": table(4000, 2, 40, iou=0.1),
+    "nms, one box": table(1, 1, 5),
+    "nms, 1000 classes": table(100, 1000, 0, score=0),
+    "ssd, fast": ssd(),
+    "ssd, fast, three classes, fp16": ssd(
+        {"size": 6}, dtype="float16", max_classes_per_detection=3, max_detections=70
+    ),
+    "ssd, fast, more classes than exist": ssd(
+        {"background": 0}, not_finite, num_classes=2, max_classes_per_detection=3, nms_score_threshold=-np.inf
+    ),
+    "ssd, fast, no candidates": ssd(nms_score_threshold=2, max_classes_per_detection=2),
+    "ssd, regular": ssd(**REGULAR),
+    "ssd, regular, two of a class": ssd(
+        {"levels": 4}, **REGULAR, num_classes=20, detections_per_class=2, nms_score_threshold=0
+    ),
+    "ssd, regular, one class": ssd(
+        change=not_finite, **REGULAR, num_classes=1, detections_per_class=40, max_classes_per_detection=2
+    ),
+    "ssd, regular, 1000 classes": ssd({"boxes": 50}, **REGULAR, num_classes=1000, nms_score_threshold=0.5),
+}
+SAMPLE = {
+    name: CASES[name]
+    for name in (
+        "yolo",
+        "yolo, new_coords, fp16",
+        "deepstream",
+        "nms",
+        "ssd, fast, three classes, fp16",
+        "ssd, regular",
+    )
+}
+"""A few that between them have every plugin, type and kind of output."""
