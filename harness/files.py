@@ -8,8 +8,13 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeVar
+
+from pydantic import TypeAdapter, ValidationError
 
 from harness.errors import InputError
+
+Parsed = TypeVar("Parsed")
 
 
 def cache_dir(part: str = "") -> Path:
@@ -47,11 +52,14 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path}: not a UTF-8 text file (byte {error.start} is invalid)") from None
 
 
-def read_json(path: Path) -> object:
+def read_json(path: Path, shape: TypeAdapter[Parsed], fault: str) -> Parsed:
+    """Parse and validate in one pass, which builds nothing for the keys that `shape` lacks."""
     try:
-        return json.loads(read_bytes(path))
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path}: not valid JSON: {error}") from None
+        return shape.validate_json(read_text(path))
+    except ValidationError as error:
+        first = error.errors(include_input=False)[0]
+        place = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in first["loc"])
+        raise InputError(f"{path}: {fault}: {place.lstrip('.') or 'top level'}: {first['msg']}") from None
 
 
 def file_digest(path: Path) -> str:

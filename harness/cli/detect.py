@@ -34,9 +34,8 @@ def detect(
     from harness.data.classes import COCO_NAMES
     from harness.data.images import image_file, read_image
     from harness.detect.head import Thresholds
-    from harness.experiment.inputs import check_model
+    from harness.experiment.inputs import import_entry
     from harness.experiment.loading import experiment_from_options
-    from harness.models import load_model
     from harness.report.drawing import save_drawing
     from harness.report.tables import plain_table
 
@@ -46,11 +45,11 @@ def detect(
         {"weights": weights, "layout": layout, "names": names},
         postprocess={"score": score, "iou": iou},
     )
-    checked = check_model(experiment.models[0], ())
-    classes = checked.head.classes
-    labels = checked.names or (COCO_NAMES if classes == len(COCO_NAMES) else tuple(map(str, range(classes))))
-    task = Task(checked.preprocess, checked.head, Thresholds(score, iou), batch=1)
-    detector = CpuDetector(load_model(checked.files).graph.SerializeToString(), task)
+    _, imported, known_names = import_entry(experiment.models[0])
+    classes = imported.head.classes
+    labels = known_names or (COCO_NAMES if classes == len(COCO_NAMES) else tuple(map(str, range(classes))))
+    task = Task(imported.preprocess, imported.head, Thresholds(score, iou), batch=1)
+    detector = CpuDetector(imported.graph.SerializeToString(), task)
 
     records, lines = [], []
     with progress("Detecting") as report:

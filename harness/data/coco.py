@@ -3,17 +3,17 @@
 from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, FiniteFloat, TypeAdapter, ValidationError
+from pydantic import Field, FiniteFloat, TypeAdapter
 from typing_extensions import NotRequired, TypedDict
 
+from harness.console import warn
 from harness.errors import InputError
 from harness.files import read_json
 
-Parsed = TypeVar("Parsed")
 ImageId = int | str
 Bbox = Annotated[list[FiniteFloat], Field(min_length=4, max_length=4)]
 
@@ -69,7 +69,7 @@ class Annotations:
 
 
 def read_annotations(path: Path) -> Annotations:
-    content = _parse(path, TypeAdapter(_AnnotationFile), "COCO annotation file")
+    content = read_json(path, TypeAdapter(_AnnotationFile), "not a COCO annotation file")
     images = sorted(content["images"], key=lambda image: (isinstance(image["id"], str), image["id"]))
     if not images:
         raise InputError(f"{path}: it lists no images")
@@ -96,21 +96,12 @@ def read_detections(path: Path, annotations: Annotations) -> NDArray[np.float64]
     """Return a COCO results file as rows of image position, x, y, width, height, score, category id."""
     positions = annotations.positions()
     rows = []
-    for index, item in enumerate(_parse(path, TypeAdapter(list[_Detection]), "COCO results file")):
+    for index, item in enumerate(read_json(path, TypeAdapter(list[_Detection]), "not a COCO results file")):
         if item["image_id"] not in positions:
             raise InputError(
                 f"{path}: [{index}] has image_id {item['image_id']!r}, not in {annotations.path}"
             )
         rows.append([positions[item["image_id"]], *item["bbox"], item["score"], item["category_id"]])
+    if unknown := sorted({row[-1] for row in rows} - set(annotations.categories)):
+        warn(f"{path}: ignoring category ids {unknown[:12]}, which are not in {annotations.path}")
     return np.array(rows, np.float64).reshape(-1, 7)
-
-
-def _parse(path: Path, adapter: TypeAdapter[Parsed], kind: str) -> Parsed:
-    try:
-        return adapter.validate_python(read_json(path))
-    except ValidationError as error:
-        first = error.errors()[0]
-        place = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in first["loc"])
-        raise InputError(
-            f"{path}: not a {kind}: {place.lstrip('.') or 'top level'}: {first['msg']}"
-        ) from None

@@ -5,6 +5,7 @@ import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from filelock import FileLock
 
@@ -51,16 +52,21 @@ def fetch_unpacked(archive: Download, member: str) -> Path:
     target = cache_dir("data") / name
     with FileLock(target.with_name(f".{name}.lock")):
         if not target.exists():
-            source = fetch(archive)
-            with staged(target) as temporary, zipfile.ZipFile(source) as packed, progress(name) as report:
-                wanted = [item for item in packed.namelist() if f"{item}/".startswith(f"{member}/")]
-                unpacked = temporary.with_suffix(".unpacked")
-                for done, item in enumerate(wanted):
-                    packed.extract(item, unpacked)
-                    report("unpacking", done, len(wanted))
-                (unpacked / member).rename(temporary)
-                os.removedirs((unpacked / member).parent)
+            _unpack(fetch(archive), member, target)
     return target
+
+
+def _unpack(archive: Path, member: str, target: Path) -> None:
+    with (
+        TemporaryDirectory(dir=target.parent) as scratch,
+        zipfile.ZipFile(archive) as packed,
+        progress(target.name) as report,
+    ):
+        wanted = [item for item in packed.namelist() if f"{item}/".startswith(f"{member}/")]
+        for done, item in enumerate(wanted):
+            packed.extract(item, scratch)
+            report("unpacking", done, len(wanted))
+        Path(scratch, member).rename(target)
 
 
 class _Bar:

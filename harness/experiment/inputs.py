@@ -13,7 +13,7 @@ from harness.detect.preprocess import Preprocess
 from harness.errors import InputError
 from harness.experiment.schema import DatasetEntry, ModelEntry
 from harness.models import importer_for, load_model
-from harness.models.model import ModelFiles
+from harness.models.model import Model, ModelFiles
 from harness.precision import Precision, graph_at_precision
 
 
@@ -38,7 +38,8 @@ class CheckedModel:
         )
 
 
-def check_model(entry: ModelEntry, precisions: Iterable[Precision]) -> CheckedModel:
+def import_entry(entry: ModelEntry) -> tuple[ModelFiles, Model, tuple[str, ...] | None]:
+    """Return an entry's files, its model, and its class names if they are known."""
     files = _model_files(entry)
     if entry.layout is not None:
         raise InputError(f"{files.path}: `layout` is for ONNX models; a Darknet cfg describes its own heads")
@@ -50,6 +51,11 @@ def check_model(entry: ModelEntry, precisions: Iterable[Precision]) -> CheckedMo
         if given is not None and len(given) != model.head.classes:
             what = source if isinstance(source, Path) else "`names`" if given is names else "`category_ids`"
             raise InputError(f"{files.path} has {model.head.classes} classes, but {what} lists {len(given)}")
+    return files, model, names
+
+
+def check_model(entry: ModelEntry, precisions: Iterable[Precision]) -> CheckedModel:
+    files, model, names = import_entry(entry)
     digests = {item: hashlib.sha256(graph_at_precision(model.graph, item)).hexdigest() for item in precisions}
     return CheckedModel(entry, files, model.preprocess, model.head, names, digests)
 

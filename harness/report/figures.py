@@ -58,7 +58,8 @@ class _Looks:
 
     def _look(self, colour: Any, precision: str, profile: str, lines: bool) -> dict[str, Any]:
         fill, dashes = self._profiles[profile]
-        look = {"color": colour, "marker": _MARKERS[precision], "markersize": 5.5, "fillstyle": fill}
+        size = 5 if fill == "full" else 9  # A ring stays visible around a full marker in the same place.
+        look = {"color": colour, "marker": _MARKERS[precision], "markersize": size, "fillstyle": fill}
         return {**look, "linestyle": dashes if lines else "none", "linewidth": 1.2}
 
     def legend(self, figure: Figure, rows: pl.DataFrame, lines: bool, *extra: Line2D) -> None:

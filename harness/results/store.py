@@ -4,12 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal
 
 import polars as pl
 import yaml
 from filelock import FileLock, Timeout
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
 from harness.errors import InputError
 from harness.files import read_bytes, read_json, staged, write_bytes, write_json
@@ -19,12 +19,14 @@ FORMAT_VERSION = 1
 MANIFEST, EXPERIMENT, ENVIRONMENT = "manifest.json", "experiment.yaml", "environment.json"
 RECORD, SAMPLES, DETECTIONS, LOG = "trial.json", "samples.parquet", "detections.parquet", "log.txt"
 
-Stored = TypeVar("Stored")
+
+@dataclass(frozen=True)
+class _Versioned:
+    format_version: int
 
 
 @dataclass(frozen=True)
-class Manifest:
-    format_version: int
+class Manifest(_Versioned):
     name: str
     trials: list[str]
     """The ids of the latest run's trials, in order. Other folders in `trials/` are superseded."""
@@ -64,13 +66,10 @@ def read_manifest(folder: Path) -> Manifest:
     if not path.exists():
         cause = f"it has no {MANIFEST}" if folder.is_dir() else "there is no such folder"
         raise InputError(f"{folder}: not a results folder: {cause}")
-    content = read_json(path)
-    found = content.get("format_version") if isinstance(content, dict) else None
-    if isinstance(found, int) and found > FORMAT_VERSION:
-        raise InputError(
-            f"{path}: format version {found} is newer than this harness reads ({FORMAT_VERSION}); upgrade it"
-        )
-    return _read(path, TypeAdapter(Manifest))
+    found = read_json(path, TypeAdapter(_Versioned), "damaged").format_version
+    if found > FORMAT_VERSION:
+        raise InputError(f"{path}: format version {found} is newer than this harness reads; upgrade harness")
+    return read_json(path, TypeAdapter(Manifest), "damaged")
 
 
 def trial_folder(folder: Path, trial: str) -> Path:
@@ -81,7 +80,7 @@ _RECORD = TypeAdapter(TrialRecord)
 
 
 def read_record(trial: Path) -> TrialRecord:
-    return _read(trial / RECORD, _RECORD)
+    return read_json(trial / RECORD, _RECORD, "damaged")
 
 
 def read_samples(trial: Path) -> pl.DataFrame:
@@ -97,14 +96,6 @@ def is_finished(trial: Path) -> bool:
         return read_record(trial).status == "ok" and not read_samples(trial).is_empty()
     except InputError:
         return False
-
-
-def _read(path: Path, adapter: TypeAdapter[Stored]) -> Stored:
-    try:
-        return adapter.validate_json(read_bytes(path))
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise InputError(f"{path}: damaged: {'.'.join(map(str, first['loc']))} {first['msg']}") from None
 
 
 def check_writable(folder: Path) -> None:
