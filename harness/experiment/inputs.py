@@ -72,7 +72,6 @@ def _model_files(entry: ModelEntry) -> ModelFiles:
 
 
 def check_dataset(entry: DatasetEntry) -> Dataset:
-    """The user's own files take the place of a named data set's, so that `--set` can swap them in."""
     own = (entry.annotations, entry.images) if entry.annotations and entry.images else None
     return load_dataset(
         *(own or zoo.DATASETS[str(entry.name)]()), entry.limit, allow_gpu=entry.decoder == "auto"

@@ -117,7 +117,8 @@ class DatasetEntry(Settings):
             raise ValueError(f"'{self.name}' is not a known data set; {suggest(self.name, zoo.DATASETS)}")
         if (self.annotations is None) != (self.images is None) or not (self.name or self.annotations):
             raise ValueError("needs both `annotations` and `images`, or the `name` of a known data set")
-        return self
+        # The user's own files replace a named set, so `--set` can swap them in, and do not take its name.
+        return self.model_copy(update={"name": None}) if self.annotations else self
 
 
 def dataset_shorthand(value: object) -> object:

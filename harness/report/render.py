@@ -45,7 +45,12 @@ def render_report(folder: Path) -> Path:
         except papermill.PapermillExecutionError as error:
             raise HarnessError(f"{notebook}: a cell failed with {error.ename}: {error.evalue}") from None
         # With no scripts, the page needs no network.
-        exporter = HTMLExporter(exclude_input=True, exclude_output_prompt=True, exclude_anchor_links=True)
+        exporter = HTMLExporter(
+            exclude_input=True,
+            exclude_input_prompt=True,
+            exclude_output_prompt=True,
+            exclude_anchor_links=True,
+        )
         exporter.mathjax_url = exporter.require_js_url = exporter.mermaid_js_url = ""
         page, _ = exporter.from_notebook_node(executed, {"metadata": {"name": notebook.stem}})
     write_bytes(notebook.with_suffix(".html"), page.encode())

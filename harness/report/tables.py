@@ -46,7 +46,8 @@ def remarks(rows: pl.DataFrame) -> list[str]:
             clock = "CUDA events" if row["timer"] == "cuda_events" else "the wall clock, on the CPU"
             lines.append(f"{row['backend']}: {row['device']}, timed by {clock}. Times are for one batch.")
         if row["images"]:
-            lines.append(f"AP is over {row['images']} images of {row['dataset']}.")
+            decoded = f", {row['gpu_decoded']} of them decoded on the GPU" if row["gpu_decoded"] else ""
+            lines.append(f"AP is over {row['images']} images of {row['dataset']}{decoded}.")
     lines += rows["note"].drop_nulls().to_list()
     for row in rows.filter(pl.col("status") != "ok").iter_rows(named=True):
         settings = ", ".join(str(row[name]) for name in SETTINGS)

@@ -124,3 +124,9 @@ def test_shipped_experiments_dry_run_without_writing_anything(path, tmp_path, em
     assert len(trials) >= 4
     assert {trial["status"] for trial in trials} == {"planned"}
     assert list(tmp_path.iterdir()) == []
+
+
+def test_own_files_do_not_take_a_named_data_sets_name(tmp_path):
+    changes = ("dataset.annotations=a.json", "dataset.images=images")
+    dataset = from_text(tmp_path, "models: [yolov4]\ndataset: coco-val2017", *changes).dataset
+    assert (dataset.name, dataset.annotations) == (None, tmp_path / "a.json")
