@@ -9,7 +9,7 @@ import pytest
 import harness
 from harness.data.scenes import draw_scene
 from harness.report.figures import accuracy_against_latency, pareto_front, throughput_against_batch
-from tests.support import SHAPES_CFG, cli, small_experiment
+from tests.support import ROOT, SHAPES_CFG, cli, small_experiment
 
 NAME = "<b>a_b|$x^$ & 5%</b>"
 
@@ -106,3 +106,9 @@ def test_export_overwrites_nothing_and_needs_tensorrt(tmp_path, monkeypatch):
     assert "not an empty folder" in cli("export", "shapes-tiny", "--out", tmp_path, status=2).stderr
     assert "tensorrt cannot run here" in cli("export", "shapes-tiny", cwd=tmp_path, status=2).stderr
     assert [path.name for path in tmp_path.iterdir()] == ["mine"]
+
+
+def test_the_reference_results_open_and_are_what_their_page_shows():
+    folder = ROOT / "results/reference"
+    assert harness.load(folder)["status"].to_list() == ["ok"] * 16
+    assert cli("show", folder, "--format", "markdown").stdout in (folder / "README.md").read_text()
