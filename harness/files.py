@@ -17,10 +17,15 @@ from harness.errors import InputError
 Parsed = TypeVar("Parsed")
 
 
+def user_path(path: str | os.PathLike[str]) -> Path:
+    """Expand `~`. An unknown user's is left as it is, to be reported like any path that does not exist."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def cache_dir(part: str = "") -> Path:
     """Return a folder of the cache, which may not exist yet."""
     default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "harness"
-    return Path(os.environ.get("HARNESS_CACHE") or default).expanduser().absolute() / part
+    return user_path(os.environ.get("HARNESS_CACHE") or default).absolute() / part
 
 
 def shipped_dir(name: str) -> Path:

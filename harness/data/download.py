@@ -11,7 +11,7 @@ from filelock import FileLock
 
 from harness.console import Reporter, progress, say, warn
 from harness.errors import InputError
-from harness.files import cache_dir, file_digest, staged
+from harness.files import cache_dir, file_digest, staged, user_path
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ def find_local(name: str) -> Iterator[Path]:
     """Yield files or folders of this name in the `HARNESS_DATA` folders, down to two levels below each."""
     for entry in filter(None, os.environ.get("HARNESS_DATA", "").split(os.pathsep)):
         for pattern in (name, f"*/{name}", f"*/*/{name}"):
-            yield from sorted(Path(entry).expanduser().absolute().glob(pattern))
+            yield from sorted(user_path(entry).absolute().glob(pattern))
 
 
 def fetch(download: Download) -> Path:

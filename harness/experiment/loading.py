@@ -12,7 +12,7 @@ from pydantic_core import ErrorDetails
 
 from harness.errors import InputError
 from harness.experiment.schema import Experiment, dataset_shorthand, model_shorthand
-from harness.files import read_text
+from harness.files import read_text, user_path
 
 
 class _Loader(yaml.SafeLoader):
@@ -38,7 +38,7 @@ def load_experiment(
     if isinstance(source, Mapping):
         folder, text, content = Path.cwd(), "", copy.deepcopy(dict(source))
     else:
-        path = Path(source).expanduser()
+        path = user_path(source)
         origin, folder, text = str(path), path.absolute().parent, read_text(path)
         parsed = _parse(text, origin)
         if not isinstance(parsed, dict):

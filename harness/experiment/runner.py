@@ -13,6 +13,7 @@ from harness.errors import HarnessError
 from harness.experiment.plan import Plan, PlannedTrial, make_plan
 from harness.experiment.schema import Experiment
 from harness.experiment.trial import TrialJob, run_trial
+from harness.files import user_path
 from harness.results import store
 from harness.results.environment import describe_environment
 from harness.results.rows import row_from_trial
@@ -20,7 +21,7 @@ from harness.results.rows import row_from_trial
 
 def run_experiment(experiment: Experiment, folder: Path | None = None) -> Path:
     """Run the trials that the results folder does not already hold, and return that folder."""
-    folder = (folder or Path("results") / re.sub(r"[^\w.+ -]|^\.", "_", experiment.name)).expanduser()
+    folder = user_path(folder or Path("results") / re.sub(r"[^\w.+ -]|^\.", "_", experiment.name))
     store.check_writable(folder)
     plan = make_plan(experiment)
     resolved = experiment.model_dump(mode="json", exclude_none=True)

@@ -20,6 +20,7 @@ from harness import zoo
 from harness.backends.base import BackendName, BuildOptions
 from harness.detect.head import Thresholds
 from harness.errors import suggest
+from harness.files import user_path
 from harness.measure.timing import StoppingRule
 from harness.precision import Precision
 
@@ -28,7 +29,7 @@ Item = TypeVar("Item")
 
 def _located(path: Path, info: ValidationInfo) -> Path:
     folder: Path = info.context or Path.cwd()
-    return (folder / Path(path).expanduser()).absolute()
+    return (folder / user_path(path)).absolute()
 
 
 def _listed(value: object) -> object:
@@ -83,6 +84,11 @@ class ModelEntry(Settings):
     def _file_or_value(cls, value: object, info: ValidationInfo) -> object:
         if isinstance(value, str | Path) and (info.field_name, value) != ("weights", "random"):
             return _located(Path(value), info)
+        if info.field_name == "names" and isinstance(value, list | tuple):
+            if not all(isinstance(name, str | int) and not isinstance(name, bool) for name in value):
+                raise ValueError("should all be text; put quotes around a name such as no or on")
+        elif value not in (None, "random"):
+            raise ValueError(f"should be a file name, not {value!r}")
         return value
 
     @model_validator(mode="after")

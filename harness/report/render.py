@@ -11,7 +11,7 @@ from nbconvert import HTMLExporter
 
 from harness.console import progress
 from harness.errors import HarnessError, InputError
-from harness.files import shipped_dir, write_bytes
+from harness.files import shipped_dir, user_path, write_bytes
 from harness.results.rows import load_rows
 
 
@@ -26,7 +26,7 @@ def render_report(folder: Path) -> Path:
     """Write the executed notebook, its HTML and its figures under `report/`, and return the HTML."""
     if load_rows(folder).is_empty():
         raise InputError(f"{folder}: no trial has run yet, so there is nothing to report")
-    report = folder.expanduser() / "report"
+    report = user_path(folder) / "report"
     notebook = report / "comparison.ipynb"
     report.mkdir(exist_ok=True)
     shutil.copyfile(shipped_dir("notebooks") / notebook.name, notebook)

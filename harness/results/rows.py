@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from harness.console import warn
+from harness.files import user_path
 from harness.measure.accuracy import FIGURES
 from harness.results import store
 
@@ -41,7 +42,7 @@ def row_from_trial(trial: Path) -> dict[str, Any]:
 
 
 def load_rows(folder: Path) -> pl.DataFrame:
-    folder = folder.expanduser()
+    folder = user_path(folder)
     trials = [store.trial_folder(folder, trial) for trial in store.read_manifest(folder).trials]
     present = [trial for trial in trials if trial.exists()]
     if len(present) < len(trials):

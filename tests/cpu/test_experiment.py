@@ -78,6 +78,8 @@ def test_overrides(tmp_path):
         ),
         ("models: [yolov4]\nmodels: [yolov4]", None, ":2: .*'models' is repeated"),
         ("models:\n- yolov4\n- yolo4", None, ":3: .*not in the zoo; did you mean 'yolov4'"),
+        ("models: [{path: a.cfg, weights: 3}]", None, "models.0.weights: should be a file name, not 3"),
+        ("models: [{path: a.cfg, names: [yes, no]}]", None, "models.0.names: .*put quotes"),
         ("models: [yolov4, yolov4]", None, "two models are called 'yolov4'"),
         ("models: [yolov4]\nsweep: {precision: fp8}", None, "should be 'fp32'.*not 'fp8'"),
         ("models: [yolov4]\nsweep: {batch: [1, 0]}", None, "sweep.batch.1: .*greater than or equal to 1"),

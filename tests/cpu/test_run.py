@@ -103,6 +103,7 @@ def test_own_category_ids_and_names(tmp_path):
     ("change", "message"),
     [
         ({"sweeep": {}}, "did you mean 'sweep'"),
+        ({"models": ["~no-such-user/a.cfg"]}, "a.cfg: cannot read it"),
         ({"models": ["absent.cfg"]}, "absent.cfg: cannot read it: No such file"),
         (
             {"models": ["shapes-tiny", {"name": "b", "path": str(SHAPES_CFG), "weights": "short"}]},

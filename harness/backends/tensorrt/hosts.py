@@ -14,7 +14,7 @@ from onnx import helper
 
 from harness.backends.base import HostName, Platform
 from harness.errors import HarnessError
-from harness.files import cache_dir, content_key, plugin_sources, shipped_dir, staged
+from harness.files import cache_dir, content_key, plugin_sources, shipped_dir, staged, user_path
 from harness.gpu.program import Plugin
 from harness.gpu.recipe import recipe_from_plugin, words_from_recipe
 
@@ -92,7 +92,7 @@ def build_host_library(version: str) -> Path:
 
 def _headers() -> Path:
     if chosen := os.environ.get("HARNESS_TENSORRT_INCLUDE"):
-        folders = [Path(chosen).expanduser()]
+        folders = [user_path(chosen)]
     else:  # Where the Debian and RPM packages put them, and beside the libraries of an unpacked archive.
         folders = [
             *Path("/usr/include").glob("*-linux-gnu"),
