@@ -98,6 +98,14 @@ def staged(path: Path) -> Iterator[Path]:
             temporary.unlink()
 
 
+@contextmanager
+def staged_folder(path: Path) -> Iterator[Path]:
+    """Yield an empty folder to fill, which takes the place of `path` if the block succeeds."""
+    with staged(path) as temporary:
+        temporary.mkdir()
+        yield temporary
+
+
 def write_bytes(path: Path, data: bytes) -> None:
     with staged(path) as temporary:
         temporary.write_bytes(data)

@@ -1,6 +1,7 @@
 """From a model's class indices to a data set's category ids."""
 
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 from harness.console import warn
@@ -60,6 +61,7 @@ def match_categories(
     return matched
 
 
+@cache  # Matching compares every class with every category.
 def _plain(name: str) -> str:
     plain = "".join(filter(str.isalnum, name.casefold()))
     return _DARKNET_SPELLINGS.get(plain, plain)

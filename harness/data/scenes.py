@@ -8,7 +8,7 @@ import PIL.ImageDraw
 from filelock import FileLock
 
 from harness.arrays import Image
-from harness.files import cache_dir, staged, write_json
+from harness.files import cache_dir, staged_folder, write_json
 
 CLASS_NAMES = ("circle", "square", "triangle")
 COUNT = 200
@@ -58,13 +58,12 @@ def scene_files() -> tuple[Path, Path]:
     annotations = folder / "instances.json"
     with FileLock(folder.with_suffix(".lock")):
         if not annotations.exists():
-            with staged(folder) as temporary:
+            with staged_folder(folder) as temporary:
                 _write_scenes(temporary, annotations.name)
     return annotations, folder
 
 
 def _write_scenes(folder: Path, annotations_name: str) -> None:
-    folder.mkdir()
     images = []
     boxes: list[dict[str, object]] = []
     for seed in range(COUNT):

@@ -47,9 +47,9 @@ def import_entry(entry: ModelEntry) -> tuple[ModelFiles, Model, tuple[str, ...] 
     names = None if entry.path else zoo.MODELS[entry.label].names
     if entry.names is not None:
         names = read_names(entry.names) if isinstance(entry.names, Path) else tuple(entry.names)
-    for source, given in ((entry.names, names), (entry.category_ids, entry.category_ids)):
+    names_source = entry.names if isinstance(entry.names, Path) else "`names`"
+    for what, given in ((names_source, names), ("`category_ids`", entry.category_ids)):
         if given is not None and len(given) != model.head.classes:
-            what = source if isinstance(source, Path) else "`names`" if given is names else "`category_ids`"
             raise InputError(f"{files.path} has {model.head.classes} classes, but {what} lists {len(given)}")
     return files, model, names
 

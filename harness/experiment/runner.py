@@ -6,14 +6,14 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import replace
 from pathlib import Path
 
-from harness.backends.cache import CachedEngine, build_engine, engine_key, engine_log, find_engine
+from harness.backends.cache import CachedEngine, build_engine, engine_log, find_engine
 from harness.child import run_in_child
 from harness.console import progress, say
 from harness.errors import HarnessError
 from harness.experiment.plan import Plan, PlannedTrial, make_plan
 from harness.experiment.schema import Experiment
 from harness.experiment.trial import TrialJob, run_trial
-from harness.files import user_path
+from harness.files import staged_folder, user_path
 from harness.results import store
 from harness.results.environment import describe_environment
 from harness.results.rows import row_from_trial
@@ -31,12 +31,12 @@ def run_experiment(experiment: Experiment, folder: Path | None = None) -> Path:
         pending = [item for item in plan.trials if not store.is_finished(store.trial_folder(folder, item.id))]
         if kept := len(plan.trials) - len(pending):
             say(f"{kept} of {len(plan.trials)} trials are already finished in {folder}")
-        engines = _build_missing([item for item in pending if item.record.engine], experiment.build.jobs)
+        engines = _build_missing(pending, experiment.build.jobs)
         for number, item in enumerate(pending, start=kept + 1):
             title = f"[{number}/{len(plan.trials)}] {item.trial}"
             destination = store.trial_folder(folder, item.id).absolute()
             engine = engines.get(item.record.engine or "")
-            with store.staged_trial(destination) as temporary:
+            with staged_folder(destination) as temporary:
                 record = _perform(item, engine, plan, experiment, temporary, title)
                 store.write_record(temporary, record)
             say(f"{title}: {_outcome(destination)}", style="red" if record.status == "failed" else None)
@@ -44,7 +44,7 @@ def run_experiment(experiment: Experiment, folder: Path | None = None) -> Path:
 
 
 def _build_missing(trials: list[PlannedTrial], jobs: int) -> dict[str, CachedEngine | HarnessError]:
-    users = {engine_key(item.engine): item for item in trials}
+    users = {item.record.engine: item for item in trials if item.record.engine}
     engines: dict[str, CachedEngine | HarnessError] = {
         key: engine for key, item in users.items() if (engine := find_engine(item.engine))
     }

@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 from pydantic import TypeAdapter
 
 from harness.errors import InputError
-from harness.files import read_bytes, read_json, staged, write_bytes, write_json
+from harness.files import read_bytes, read_json, write_bytes, write_json
 from harness.measure.timing import Samples
 
 FORMAT_VERSION = 1
@@ -131,14 +131,6 @@ def writing(
         )
         write_json(folder / ENVIRONMENT, environment)
         yield
-
-
-@contextmanager
-def staged_trial(trial: Path) -> Iterator[Path]:
-    """Yield a folder to fill, which takes the trial's place in one step."""
-    with staged(trial) as temporary:
-        temporary.mkdir()
-        yield temporary
 
 
 def write_record(trial: Path, record: TrialRecord) -> None:
