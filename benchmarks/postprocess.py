@@ -37,7 +37,7 @@ from harness.detect.yolo import decode_heads
 from harness.files import write_json
 from harness.gpu.device import open_gpu
 from harness.gpu.launcher import AttachedPlugin, PluginOutputs
-from harness.gpu.memory import MirroredBuffer
+from harness.gpu.memory import upload
 from harness.gpu.program import Plugin
 from harness.gpu.streams import Event, Graph, Stream
 from harness.models import load_model
@@ -80,10 +80,7 @@ class OnDevice:
     """Arrays with a row for each image, on the GPU."""
 
     def __init__(self, arrays: Sequence[Floats], stream: Stream) -> None:
-        self._buffers = [MirroredBuffer(array.nbytes) for array in arrays]
-        for buffer, array in zip(self._buffers, arrays, strict=True):
-            buffer.host[:] = array.reshape(-1).view(np.uint8)
-            buffer.upload(stream)
+        self._buffers = [upload(array, stream) for array in arrays]
 
     def batches(self, batch: int) -> Iterator[list[int]]:
         for first in range(0, IMAGES, batch):

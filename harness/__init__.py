@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from importlib import import_module
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,8 +16,31 @@ from harness.errors import HarnessError, InputError
 if TYPE_CHECKING:
     import polars as pl
 
+    from harness.detect.preprocess import Preprocess
+    from harness.models.onnx.layouts import Layout, register_layout
+
 __version__ = "0.1.0"
-__all__ = ["HarnessError", "InputError", "load", "register_plugins", "run"]
+__all__ = [
+    "HarnessError",
+    "InputError",
+    "Layout",
+    "Preprocess",
+    "load",
+    "register_layout",
+    "register_plugins",
+    "run",
+]
+_DEFERRED = {
+    "Layout": "harness.models.onnx.layouts",
+    "Preprocess": "harness.detect.preprocess",
+    "register_layout": "harness.models.onnx.layouts",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _DEFERRED:
+        raise AttributeError(f"module 'harness' has no attribute '{name}'")
+    return getattr(import_module(_DEFERRED[name]), name)
 
 
 def run(

@@ -9,13 +9,14 @@ from harness.backends.cache import build_engine, engine_log
 from harness.backends.tensorrt.hosts import LIBRARY_NAME, build_host_library, graph_with_plugin
 from harness.child import run_in_child
 from harness.console import Reporter, progress, warn
-from harness.detect.head import Thresholds
-from harness.detect.kernels import deepstream_plugin, yolo_plugin
+from harness.detect.head import Head, Thresholds
+from harness.detect.kernels import deepstream_plugin
+from harness.detect.postprocess import DISPLAY, plugin_from_head
 from harness.errors import InputError
 from harness.experiment.inputs import CheckedModel, check_model
 from harness.experiment.schema import Experiment
 from harness.experiment.sweep import expand, find_platforms, reason_to_skip
-from harness.files import staged
+from harness.files import filled_folder, require_empty
 from harness.models import load_model
 from harness.models.model import INPUT
 from harness.precision import graph_at_precision
@@ -23,33 +24,40 @@ from harness.precision import graph_at_precision
 _MEANINGS = {
     "counts": "How many rows are detections. They come best first, and the rest are zeros",
     "boxes": "x1, y1, x2, y2 in input pixels, not clipped",
-    "scores": "Objectness times class score",
+    "scores": "The class's score, times the objectness where the model has one",
     "classes": "Class index, from 0",
     "output": "x1, y1, x2, y2 in input pixels, score and index of the best class; zeros if no score passes. "
     "There is no NMS: in DeepStream use DeepStream-Yolo's `NvDsInferParseYolo` with `cluster-mode=2`",
+}
+_SSD_MEANINGS = {
+    **_MEANINGS,
+    "boxes": "ymin, xmin, ymax, xmax as fractions of the input, not clipped",
+    "num_detections": "How many boxes were kept, as in TFLite. Unused rows are zeros",
 }
 
 
 def export(experiment: Experiment, folder: Path, deepstream: bool = False) -> None:
     """Write the engine of an experiment's first trial into a new folder."""
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(f"{folder}: it exists and is not an empty folder; use another --out")
+    require_empty(folder)
     model = check_model(experiment.models[0], experiment.sweep.precision)
+    head, thresholds = model.settle(experiment.postprocess, DISPLAY)
+    if not deepstream:
+        plugin = plugin_from_head(head, thresholds)
+    elif isinstance(head, Head):
+        plugin = deepstream_plugin(head, thresholds.score)
+    else:
+        raise InputError(f"{model.files.path}: DeepStream-Yolo's output is only for Darknet cfgs")
     platforms = find_platforms(["tensorrt"])
     platform, trial = platforms["tensorrt"], expand(experiment, platforms)[0]
     if reason := reason_to_skip(trial, platform):
         raise InputError(reason)
-    thresholds = Thresholds(**experiment.postprocess.model_dump())
-    plugin = (
-        deepstream_plugin(model.head, thresholds.score) if deepstream else yolo_plugin(model.head, thresholds)
-    )
+    model.require_batches(trial.range.min, trial.range.max)
     embedded = Embedded(find_plugin_host(platform), plugin)
     options = BuildOptions(**experiment.build.model_dump(exclude={"jobs"}))
     graph = model.graph_sha256[trial.precision]
     spec = EngineSpec(platform, graph, trial.precision, trial.range, options, embedded)
 
-    with staged(folder.resolve()) as temporary, progress("Building the engine"):
-        temporary.mkdir()
+    with filled_folder(folder) as temporary, progress("Building the engine"):
         run_in_child(_write_files, (model, spec, embedded, temporary), engine_log(spec))
         (temporary / "README.md").write_text(describe_export(model, spec, embedded, thresholds), "utf-8")
     if embedded.host == "python":
@@ -72,12 +80,10 @@ def _write_files(job: tuple[CheckedModel, EngineSpec, Embedded, Path], report: R
 
 def describe_export(model: CheckedModel, spec: EngineSpec, embedded: Embedded, thresholds: Thresholds) -> str:
     preprocess, platform, outputs = model.preprocess, spec.platform, embedded.plugin.outputs
-    fitting = "letterboxed in the centre on 0.5" if preprocess.letterbox else "stretched"
-    colour = "RGB" if preprocess.channels == 3 else "Grey"
-    pixels = f"{colour}, divided by 255, {fitting}; bilinear, corners aligned"
+    meanings = _SSD_MEANINGS if embedded.plugin.name == "DetectionPostProcess" else _MEANINGS
     tensors = [
-        (INPUT, preprocess.shape, "float32", pixels),
-        *((*item, _MEANINGS[item.name]) for item in outputs),
+        (INPUT, preprocess.shape, "float32", str(preprocess)),
+        *((*item, meanings[item.name]) for item in outputs),
     ]
     settings = vars(thresholds) if len(outputs) > 1 else {"score": thresholds.score}
     loading = {
@@ -94,7 +100,7 @@ def describe_export(model: CheckedModel, spec: EngineSpec, embedded: Embedded, t
             "| Tensor | Type | Shape | Content |",
             "|---|---|---|---|",
             *(
-                f"| `{name}` | {dtype} | batch x {' x '.join(map(str, shape))} | {text} |"
+                f"| `{name}` | {dtype} | {' x '.join(map(str, ('batch', *shape)))} | {text} |"
                 for name, shape, dtype, text in tensors
             ),
             "",

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import shutil
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -75,9 +76,13 @@ def file_digest(path: Path) -> str:
     return digest.hexdigest()
 
 
+def _plain(value: object) -> object:
+    return hashlib.sha256(value).hexdigest() if isinstance(value, bytes) else vars(value)
+
+
 def content_key(*parts: object) -> str:
     """Return a short name for plain values (and dataclasses of them) that changes whenever they do."""
-    text = json.dumps(parts, sort_keys=True, default=vars)
+    text = json.dumps(parts, sort_keys=True, default=_plain)
     return hashlib.sha256(text.encode()).hexdigest()[:20]
 
 
@@ -106,10 +111,28 @@ def staged_folder(path: Path) -> Iterator[Path]:
         yield temporary
 
 
+def require_empty(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder}: it exists and is not an empty folder; use another --out")
+
+
+@contextmanager
+def filled_folder(folder: Path) -> Iterator[Path]:
+    """Yield a folder whose files move into `folder` if the block succeeds. Nothing there is replaced."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".", dir=folder) as temporary:
+        yield Path(temporary)
+        names = [path.name for path in Path(temporary).iterdir()]
+        if clashes := [name for name in names if (folder / name).exists()]:
+            raise InputError(f"{folder}: {clashes[0]} has appeared there meanwhile; use another --out")
+        for name in names:
+            (Path(temporary) / name).rename(folder / name)
+
+
 def write_bytes(path: Path, data: bytes) -> None:
     with staged(path) as temporary:
         temporary.write_bytes(data)
 
 
 def write_json(path: Path, value: object) -> None:
-    write_bytes(path, (json.dumps(value, indent=2, ensure_ascii=False) + "\n").encode())
+    write_bytes(path, (json.dumps(value, indent=2, ensure_ascii=False, default=_plain) + "\n").encode())

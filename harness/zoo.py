@@ -8,7 +8,6 @@ from harness.data import scenes
 from harness.data.classes import COCO_NAMES
 from harness.data.download import Download, fetch, fetch_unpacked
 from harness.files import cache_dir, read_bytes, write_bytes
-from harness.models import importer_for
 from harness.models.model import ModelFiles
 
 _RAW = "https://raw.githubusercontent.com"
@@ -24,19 +23,22 @@ _EMBEDDED = Path(__file__).parent / "models" / "embedded"
 class ZooModel:
     model: Download | Path
     weights: Download | Path | None = None
-    names: tuple[str, ...] = COCO_NAMES
+    names: tuple[str, ...] | None = COCO_NAMES
+    """None leaves them to the model's file."""
     correction: tuple[bytes, bytes] | None = None
     """Text to replace in the published cfg."""
+    layout: str | None = None
 
     def files(self, weights: bool = True) -> ModelFiles:
         """Find or download the files."""
-        importer_for(Path(self.model.name))  # Download nothing that cannot be read.
         path = _local(self.model)
         if self.correction:
             corrected = cache_dir("models") / path.name
             write_bytes(corrected, read_bytes(path).replace(*self.correction))
             path = corrected
-        return ModelFiles(path, _local(self.weights) if weights and self.weights else None)
+        return ModelFiles(
+            path, _local(self.weights) if weights and self.weights else None, layout=self.layout
+        )
 
 
 def _local(file: Download | Path) -> Path:
@@ -113,6 +115,7 @@ MODELS = {
             "model/yolox_nano.onnx",
             "695e750a5d5754bb5a8d5325643b59282191a7e7a564e435a415fd3c578eab14",
         ),
+        layout="yolox",
     ),
     "ssd-mobilenet-v1": ZooModel(
         Download(
@@ -121,6 +124,7 @@ MODELS = {
             "coco_ssd_mobilenet_v1_1.0_quant_2018_06_29.tflite",
             "61d598093ed03ed41aa47c3a39a28ac01e960d6a810a5419b9a5016a1e9c469b",
         ),
+        names=None,
     ),
 }
 

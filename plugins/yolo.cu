@@ -1,5 +1,6 @@
 // YoloDecode: decodes all heads and runs NMS, or with ROWS_ONLY writes DeepStream-Yolo's row for each box.
 // harness/detect/yolo.py defines the result. The host sets PLANE_LIST and ROWS_ONLY.
+#include "rounding.cuh"
 #include "select.cuh"
 
 enum Kind { YOLO, NEW_COORDS, REGION, REGION_SOFTMAX, GAUSSIAN };
@@ -23,22 +24,13 @@ __device__ inline Plane plane_of_block() {
     else return blockIdx.x >= plane.first_block ? plane : plane_of_block<INDEX - 1>();
 }
 
-__device__ inline float rounded_exp(float x) { return float(exp(double(x))); }
-__device__ inline float sigmoid(float x) { return 1.0f / (1.0f + rounded_exp(-x)); }
-
-// Return factor * sigmoid(x), or 0 if a quick estimate shows that it cannot pass, as nearly all cannot.
-__device__ inline float sigmoid_score(float factor, float x) {
-    const bool hopeless = __fdividef(factor, 1.0f + __expf(-x)) * 1.001f + 1e-30f < SCORE_THRESHOLD;
-    return hopeless ? 0 : factor * sigmoid(x);
-}
-
 // What turns a box's class entries into scores. A factor of 0 means that the box is out.
 struct Scorer {
-    float factor, peak;
-    double total;
+    float factor;
+    Softmax softmax;
 
     __device__ float score(float x, Kind kind) const {
-        if (kind == REGION_SOFTMAX) return factor * float(exp(double(x) - peak) / total);
+        if (kind == REGION_SOFTMAX) return factor * softmax(x);
         return kind == NEW_COORDS || kind == REGION ? factor * x : sigmoid_score(factor, x);
     }
 };
@@ -65,11 +57,7 @@ __device__ inline Scorer decode_box(const Input* raw, int cell, const Plane& pla
 
     if (plane.kind == GAUSSIAN)
         scorer.factor *= 1.0f - (sigmoid(entry(1)) + sigmoid(entry(3)) + sigmoid(entry(5)) + sigmoid(entry(7))) * 0.25f;
-    if (plane.kind == REGION_SOFTMAX) {
-        scorer.peak = entry(5);
-        for (int label = 1; label < CLASSES; ++label) scorer.peak = fmaxf(scorer.peak, entry(5 + label));
-        for (int label = 0; label < CLASSES; ++label) scorer.total += exp(double(entry(5 + label)) - scorer.peak);
-    }
+    if (plane.kind == REGION_SOFTMAX) scorer.softmax = Softmax::of(CLASSES, [&](int label) { return entry(5 + label); });
     return scorer;
 }
 

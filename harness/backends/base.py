@@ -6,7 +6,8 @@ from typing import Literal, Protocol
 
 from harness.arrays import Image, Shaped
 from harness.data.images import ImageFile
-from harness.detect.head import Detections, Head, Thresholds
+from harness.detect.head import Detections, Thresholds
+from harness.detect.postprocess import AnyHead
 from harness.detect.preprocess import Preprocess, image_boxes
 from harness.gpu.program import Plugin
 from harness.measure.timing import Sampler
@@ -82,7 +83,7 @@ class Task:
     """What goes around an engine to make it a detector."""
 
     preprocess: Preprocess
-    head: Head
+    head: AnyHead
     thresholds: Thresholds
     batch: int
 

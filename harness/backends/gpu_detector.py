@@ -8,7 +8,7 @@ from harness.arrays import Image
 from harness.backends.base import Task
 from harness.data.images import ImageFile, read_batches
 from harness.detect.head import Detections
-from harness.detect.kernels import yolo_plugin
+from harness.detect.postprocess import detections_from_plugin, plugin_from_head
 from harness.gpu.feeder import DeviceImage, Feeder
 from harness.gpu.jpeg import open_decoder
 from harness.gpu.launcher import AttachedPlugin, PluginOutputs
@@ -50,7 +50,7 @@ class GpuDetector:
         inputs = [self._allocate(INPUT, task.preprocess.shape)]
         self._input = self._buffers[0]
 
-        plugin = yolo_plugin(task.head, task.thresholds)
+        plugin = plugin_from_head(task.head, task.thresholds)
         self._steps: dict[Stage, Callable[[], None]] = {"network": lambda: engine.enqueue(stream)}
         if attach:
             attached = AttachedPlugin(plugin, task.batch)
@@ -81,10 +81,10 @@ class GpuDetector:
     def detect(self, images: Sequence[Image | DeviceImage]) -> list[Detections]:
         self._feeder.feed(images, self._input.pointer)
         self._graph.launch()
-        counts, *columns = self._outputs.read(self._stream)
+        task, by_image = self._task, zip(*self._outputs.read(self._stream), strict=True)
         return [
-            self._task.in_image(Detections(*(column[slot, : counts[slot, 0]] for column in columns)), image)
-            for slot, image in enumerate(images)
+            task.in_image(detections_from_plugin(outputs, task.head, task.thresholds), image)
+            for image, outputs in zip(images, by_image, strict=False)
         ]
 
     def samplers(self, batches: Sequence[Sequence[Image]]) -> list[Sampler]:

@@ -12,11 +12,12 @@ from harness.arrays import Image
 from harness.backends.base import EngineSpec, Platform, Task
 from harness.data.images import ImageFile, read_batches
 from harness.detect.head import Detections
+from harness.detect.postprocess import detections_from_outputs
 from harness.detect.preprocess import tensor_from_image
-from harness.detect.yolo import yolo_detections
 from harness.measure.timing import Sampler, Samples
 from harness.models.model import INPUT
 from harness.results.environment import cpu_name, usable_cores
+from harness.sessions import Session
 
 
 class OnnxRuntime:
@@ -37,12 +38,9 @@ class OnnxRuntime:
         return CpuDetector(engine, task)
 
 
-def _session(graph: bytes) -> onnxruntime.InferenceSession:
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 3
-    if usable_cores() != os.cpu_count():  # The default would ignore taskset and Slurm.
-        options.intra_op_num_threads = usable_cores()
-    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+def _session(graph: bytes) -> Session:
+    # The default number of threads would ignore taskset and Slurm.
+    return Session(graph, threads=0 if usable_cores() == os.cpu_count() else usable_cores())
 
 
 class CpuDetector:
@@ -68,10 +66,10 @@ class CpuDetector:
         for slot, image in enumerate(images):
             self._input[slot] = tensor_from_image(image, task.preprocess)
         prepared = perf_counter()
-        outputs = self._session.run(None, {INPUT: self._input})
+        outputs = self._session.run({INPUT: self._input})
         inferred = perf_counter()
         found = [
-            yolo_detections([raw[i] for raw in outputs], task.head, task.thresholds)
+            detections_from_outputs([raw[i] for raw in outputs], task.head, task.thresholds)
             for i in range(len(images))
         ]
         selected = perf_counter()

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from harness import __version__
-from harness.cli import detect, experiments, export, machine, results
+from harness.cli import detect, experiments, export, inspect, machine, results
 from harness.errors import HarnessError, InputError
 
 app = typer.Typer(
@@ -18,6 +18,7 @@ for command in (
     results.show,
     results.report,
     results.score,
+    inspect.inspect,
     detect.detect,
     export.export,
     machine.doctor,

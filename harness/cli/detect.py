@@ -7,12 +7,16 @@ from typing import Annotated
 import typer
 
 from harness.cli.options import (
+    DialectOption,
+    IouOption,
     LayoutOption,
     Listing,
     ListingOption,
     ModelArgument,
     NamesOption,
+    SizeOption,
     WeightsOption,
+    made,
 )
 
 
@@ -23,18 +27,20 @@ def detect(
     layout: LayoutOption = None,
     names: NamesOption = None,
     score: Annotated[float, typer.Option(help="Keep scores above this.")] = 0.25,
-    iou: Annotated[float, typer.Option(help="Suppress overlaps above this.")] = 0.45,
+    iou: IouOption = None,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where drawings go.")] = Path("detections"),
     style: ListingOption = Listing.table,
+    dialect: DialectOption = None,
+    size: SizeOption = None,
 ) -> None:
     """Detect objects on the CPU: draw and list the boxes, or print them as JSON."""
     from harness.backends.base import Task
     from harness.backends.onnxruntime import CpuDetector
     from harness.console import progress, say
-    from harness.data.classes import COCO_NAMES
+    from harness.data.classes import class_name, coco_names
     from harness.data.images import image_file, read_image
-    from harness.detect.head import Thresholds
-    from harness.experiment.inputs import import_entry
+    from harness.detect.postprocess import DISPLAY
+    from harness.experiment.inputs import import_checked
     from harness.experiment.loading import experiment_from_options
     from harness.report.drawing import save_drawing
     from harness.report.tables import plain_table
@@ -42,13 +48,13 @@ def detect(
     files = [image_file(path) for path in images]
     experiment = experiment_from_options(
         model,
-        {"weights": weights, "layout": layout, "names": names},
-        postprocess={"score": score, "iou": iou},
+        {"weights": weights, "layout": layout, "names": names, "dialect": dialect, "size": size},
+        postprocess=made(score=score, iou=iou),
     )
-    _, imported, known_names = import_entry(experiment.models[0])
-    classes = imported.head.classes
-    labels = known_names or (COCO_NAMES if classes == len(COCO_NAMES) else tuple(map(str, range(classes))))
-    task = Task(imported.preprocess, imported.head, Thresholds(score, iou), batch=1)
+    checked, imported = import_checked(experiment.models[0])
+    labels = checked.names or coco_names(checked.head.classes) or ()
+    batch = checked.fixed_batch.batch if checked.fixed_batch else 1
+    task = Task(checked.preprocess, *checked.settle(experiment.postprocess, DISPLAY), batch)
     detector = CpuDetector(imported.graph.SerializeToString(), task)
 
     records, lines = [], []
@@ -60,7 +66,13 @@ def detect(
             for box, value, label in zip(*(part.tolist() for part in found), strict=True):
                 records.append({"image": str(file.path), "class": label, "score": value, "bbox": box})
                 lines.append(
-                    [file.path, label, labels[label], f"{value:.3f}", *(f"{side:.1f}" for side in box)]
+                    [
+                        file.path,
+                        label,
+                        class_name(labels, label),
+                        f"{value:.3f}",
+                        *(f"{side:.1f}" for side in box),
+                    ]
                 )
             if style is Listing.table:
                 say(f"Wrote {save_drawing(image, found, labels, out, file.path.stem)}")

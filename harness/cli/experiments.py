@@ -48,11 +48,11 @@ def run(
 
     experiment = load_experiment(file, overrides or ())
     if dry_run:
-        titles = [*SETTINGS, "status", "error"]
-        cells = [
-            [*(getattr(trial, name) for name in SETTINGS), "skipped" if reason else "planned", reason]
-            for trial, reason in plan.dry_run(experiment)
-        ]
+        names = [*SETTINGS, *(["size"] if experiment.sweep.size else [])]
+        titles, cells = [*names, "status", "error"], []
+        for trial, reason in plan.dry_run(experiment):
+            settings = {**vars(trial), "size": str(trial.size)}
+            cells.append([*(settings[name] for name in names), "skipped" if reason else "planned", reason])
         if style is Listing.json:
             print(json.dumps([dict(zip(titles, row, strict=True)) for row in cells], indent=2))
         else:

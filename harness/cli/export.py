@@ -6,7 +6,16 @@ from typing import Annotated
 
 import typer
 
-from harness.cli.options import LayoutOption, ModelArgument, NamesOption, WeightsOption
+from harness.cli.options import (
+    DialectOption,
+    IouOption,
+    LayoutOption,
+    ModelArgument,
+    NamesOption,
+    SizeOption,
+    WeightsOption,
+    made,
+)
 
 
 class Output(str, Enum):
@@ -31,10 +40,12 @@ def export(
     score: Annotated[
         float | None, typer.Option(help="Keep scores above this. [default: 0.25; 0 for deepstream]")
     ] = None,
-    iou: Annotated[float, typer.Option(help="Suppress overlaps above this.")] = 0.45,
+    iou: IouOption = None,
     overrides: Annotated[
         list[str] | None, typer.Option("--set", metavar="a.b=v", help="Any `postprocess` or `build` key.")
     ] = None,
+    dialect: DialectOption = None,
+    size: SizeOption = None,
 ) -> None:
     """Write an engine with the plugin inside, its ONNX, the plugin library and a note on its tensors."""
     from harness.console import say
@@ -45,9 +56,9 @@ def export(
     profile = "static" if max_batch is None else {"min": 1, "opt": batch, "max": max_batch}
     experiment = experiment_from_options(
         model,
-        {"weights": weights, "layout": layout, "names": names},
+        {"weights": weights, "layout": layout, "names": names, "dialect": dialect, "size": size},
         overrides or (),
-        postprocess={"score": (0 if deepstream else 0.25) if score is None else score, "iou": iou},
+        postprocess=made(score=(0 if deepstream else 0.25) if score is None else score, iou=iou),
         sweep={"backend": "tensorrt", "precision": precision, "batch": batch, "profile": profile},
     )
     write_export(experiment, out, deepstream)

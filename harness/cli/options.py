@@ -15,5 +15,17 @@ class Listing(str, Enum):
 ModelArgument = Annotated[str, typer.Argument(help="A model file, or a name from the zoo.")]
 WeightsOption = Annotated[str | None, typer.Option(help="Darknet weights. [default: beside the cfg]")]
 LayoutOption = Annotated[str | None, typer.Option(help="The output layout of an ONNX model.")]
+DialectOption = Annotated[
+    str | None, typer.Option(help="What a cfg was written for: darknet, yolor or yolov5.")
+]
+SizeOption = Annotated[str | None, typer.Option(help="The input's side, or width x height as in 640x384.")]
 NamesOption = Annotated[Path | None, typer.Option(help="Class names, one a line.")]
 ListingOption = Annotated[Listing, typer.Option("--format", help="How to print the result.")]
+IouOption = Annotated[
+    float | None, typer.Option(help="Suppress overlaps above this. [default: 0.45; an SSD's own]")
+]
+
+
+def made(**options: object) -> dict[str, object]:
+    """Return the options that were given."""
+    return {name: value for name, value in options.items() if value is not None}

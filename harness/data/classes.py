@@ -20,6 +20,8 @@ COCO_NAMES = (
     "remote", "keyboard", "cell phone", "microwave", "oven", "toaster", "sink", "refrigerator", "book",
     "clock", "vase", "scissors", "teddy bear", "hair drier", "toothbrush",
 )  # fmt: skip
+_UNUSED_COCO_IDS = (0, 12, 26, 29, 30, 45, 66, 68, 69, 71, 83)
+_PLACEHOLDERS = ("", "background", "na", "unlabeled", "unlabelled")
 _DARKNET_SPELLINGS = {"motorbike": "motorcycle", "aeroplane": "airplane", "sofa": "couch", "tvmonitor": "tv"}
 
 
@@ -28,13 +30,37 @@ def read_names(path: Path) -> tuple[str, ...]:
     return tuple(line.strip() for line in read_text(path).strip().splitlines())
 
 
+def fitted_names(names: tuple[str, ...], classes: int | None) -> tuple[str, ...]:
+    """Leave out the entry for the background, such as `???`, with which many SSD label files start."""
+    return names[1:] if len(names) - 1 == classes and _plain(names[0]) in _PLACEHOLDERS else names
+
+
+def coco_names(classes: int | None) -> tuple[str, ...] | None:
+    """Return the names of a COCO model: of the 80 classes, of the ids from 1 (SSD), or from 0 (DETR)."""
+    used = iter(COCO_NAMES)
+    by_id = tuple("???" if item in _UNUSED_COCO_IDS else next(used) for item in range(91))
+    return {80: COCO_NAMES, 90: by_id[1:], 91: by_id}.get(classes or 0)
+
+
+def class_name(names: Sequence[str], label: int) -> str:
+    return names[label] if label < len(names) else str(label)
+
+
 def match_categories(
-    model: str, classes: int, names: Sequence[str] | None, ids: Sequence[int] | None, annotations: Annotations
+    model: str,
+    classes: int | None,
+    names: Sequence[str] | None,
+    ids: Sequence[int] | None,
+    annotations: Annotations,
 ) -> tuple[int | None, ...]:
-    """Return the category id of each class, or None for a class that the data set does not have."""
+    """Return the category id of each class, or None for a class that the data set does not have.
+
+    A model whose number of classes is unknown is taken to have as many as there are categories.
+    """
     categories, where = annotations.categories, annotations.path
-    if names is None and classes == len(COCO_NAMES) and _mostly_coco(annotations):
-        names = COCO_NAMES
+    classes = classes or len(categories)
+    if names is None and _mostly_coco(annotations):
+        names = coco_names(classes)
     if ids is not None:
         matched = tuple(item if item in categories else None for item in ids)
     elif names is not None:

@@ -1,11 +1,13 @@
 """The CUDA programs in `plugins/`, specialised for a model. Each takes `float32` or `float16` input."""
 
 import math
+from dataclasses import replace
 from typing import Literal
 
 from harness.detect.head import Head, Thresholds
-from harness.detect.preprocess import LETTERBOX_FILL, Preprocess
+from harness.detect.preprocess import Preprocess
 from harness.detect.ssd import DetectionPostProcess
+from harness.detect.table import Column, TableHead
 from harness.errors import InputError
 from harness.gpu.program import Constant, Launch, Output, Plugin, Program, aligned, literal
 
@@ -18,7 +20,16 @@ _MAX_SCORES = 2**31  # A candidate's index is half of its 64-bit sort key.
 
 def preprocess_program(preprocess: Preprocess) -> Program:
     channels, height, width = preprocess.shape
-    constants = {"WIDTH": width, "HEIGHT": height, "CHANNELS": channels, "FILL": LETTERBOX_FILL}
+    constants: dict[str, Constant] = {
+        "WIDTH": width,
+        "HEIGHT": height,
+        "CHANNELS": channels,
+        "FILL": float(preprocess.fill),
+        "OPENCV": preprocess.interpolation == "opencv",
+        "BGR": preprocess.bgr,
+        "OFFSETS": _listed(*map(float, preprocess.offsets)),
+        "DIVISORS": _listed(*map(float, preprocess.divisors)),
+    }
     return Program("preprocess.cu", constants, (Launch("preprocess", math.ceil(width * height / 256), 256),))
 
 
@@ -36,6 +47,35 @@ def deepstream_plugin(head: Head, score: float = 0.0, dtype: InputType = "float3
     return _plugin(
         "YoloDecode", program, (dtype,) * len(head.grids), (Output("output", (head.boxes, 6), "float32"),)
     )
+
+
+def table_plugin(head: TableHead, thresholds: Thresholds, dtype: InputType = "float32") -> Plugin:
+    """From outputs with a row for each box to detections."""
+
+    def place(column: Column | None) -> str:
+        return _listed(*column, head.width(column.output)) if column else _listed(0, 0, 0)
+
+    levels, first = [], 0
+    for stride, rows, columns in head.levels or [(1, 1, 1)]:
+        levels.append(f"{{{_listed(first, stride, columns)}}}")
+        first += rows * columns
+    thresholds = replace(thresholds, multi_label=False) if head.label else thresholds
+    constants = {
+        **_selection(head.boxes, head.label_limit, thresholds, None),
+        "GEOMETRY_COLUMN": place(head.geometry),
+        "SCORES_COLUMN": place(head.scores),
+        "OBJECTNESS_COLUMN": place(head.objectness),
+        "LABEL_COLUMN": place(head.label),
+        "SCORE_COLUMNS": head.score_columns,
+        "TRANSPOSED": head.transposed,
+        "BOX_FORMAT": head.box_format.upper(),
+        "ACTIVATION": head.activation.upper(),
+        "UNIT_X": float(head.unit[0]),
+        "UNIT_Y": float(head.unit[1]),
+        "LEVEL_LIST": _listed(*levels),
+    }
+    program = Program("table.cu", constants, _launches(math.ceil(head.boxes / _WARP)))
+    return _plugin("TableDecode", program, (dtype,) * len(head.shapes), _detection_outputs(thresholds))
 
 
 def nms_plugin(
@@ -73,6 +113,10 @@ def detection_postprocess_plugin(
     return _plugin("DetectionPostProcess", program, (dtype, dtype, "float32"), outputs)
 
 
+def _listed(*values: Constant) -> str:
+    return ", ".join(map(literal, values))
+
+
 def _yolo_constants(head: Head, thresholds: Thresholds) -> tuple[dict[str, Constant], int]:
     planes, blocks, boxes = [], 0, 0
     for index, grid in enumerate(head.grids):
@@ -89,7 +133,7 @@ def _yolo_constants(head: Head, thresholds: Thresholds) -> tuple[dict[str, Const
                 grid.columns,
             )
             sizes = map(float, (grid.cell_width, grid.cell_height, *anchor, grid.scale_xy, grid.to_centre))
-            planes.append("{" + ", ".join([*map(literal, layout), *map(literal, sizes)]) + "}")
+            planes.append(f"{{{_listed(*layout, *sizes)}}}")
             blocks += math.ceil(cells / _WARP)
         boxes += grid.boxes
     return {

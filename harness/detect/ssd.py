@@ -5,7 +5,8 @@ class scores go to the lower class, and boxes and scores that are not finite are
 """
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -75,6 +76,46 @@ class SsdOutputs(NamedTuple):
     classes: Floats
     scores: Floats
     num_detections: Floats
+
+
+@dataclass(frozen=True)
+class SsdHead:
+    """Two outputs, the box encodings and the scores, which go into the operator."""
+
+    op: DetectionPostProcess
+    shapes: tuple[tuple[int, int], tuple[int, int]]
+    anchors: bytes
+    """Float32 values, four a box."""
+    size: tuple[int, int]
+    """The network's width and height, of which the operator's boxes are fractions."""
+
+    @property
+    def classes(self) -> int:
+        return self.op.num_classes
+
+    def operator(self, thresholds: Thresholds) -> DetectionPostProcess:
+        return replace(
+            self.op,
+            nms_score_threshold=thresholds.score,
+            nms_iou_threshold=thresholds.iou,
+            max_detections=thresholds.max_detections,
+            use_regular_nms=thresholds.multi_label,
+        )
+
+    def detections(self, outputs: SsdOutputs, thresholds: Thresholds) -> Detections:
+        """Return the rows that are written, in network pixels."""
+        rows = np.arange(int(outputs.num_detections))
+        if (step := self.op.max_classes_per_detection) > 1 and not thresholds.multi_label:
+            rows = (rows[:, None] * step + np.arange(min(step, self.classes))).ravel()
+            rows = rows[np.argsort(-outputs.scores[rows], kind="stable")]
+        corners = outputs.boxes[rows][:, [1, 0, 3, 2]] * np.array(self.size * 2, np.float32)
+        return Detections(corners, outputs.scores[rows], outputs.classes[rows].astype(np.int32))
+
+
+def ssd_detections(outputs: Sequence[Floats], head: SsdHead, thresholds: Thresholds) -> Detections:
+    anchors = np.frombuffer(head.anchors, np.float32).reshape(-1, 4)
+    found = detection_postprocess(outputs[0], outputs[1], anchors, head.operator(thresholds))
+    return head.detections(found, thresholds)
 
 
 def detection_postprocess(

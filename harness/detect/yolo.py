@@ -1,7 +1,6 @@
 """YOLO post-processing in NumPy. This defines the result of `plugins/yolo.cu`, bit for bit.
 
-Arithmetic is float32, one rounding an operation. Exponentials are worked out in float64 and then rounded,
-because the float32 ones of NumPy and CUDA differ in the last bit, which would reorder close scores.
+Arithmetic is float32, one rounding an operation.
 """
 
 from collections.abc import Sequence
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 from harness.arrays import Floats
 from harness.detect.head import Detections, Head, Thresholds, YoloGrid
 from harness.detect.nms import find_candidates, nms
+from harness.detect.rounding import rounded_exp, sigmoid, softmax
 
 
 def yolo_detections(outputs: Sequence[Floats], head: Head, thresholds: Thresholds) -> Detections:
@@ -41,7 +41,7 @@ def decode_heads(
     for raw, grid in zip(outputs, head.grids, strict=True):
         entries = raw.reshape(len(grid.anchors), -1, grid.rows, grid.columns).transpose(2, 3, 0, 1)
         objectness = entries[..., grid.box_entries - 1]
-        objectness = objectness if grid.kind == "new_coords" else _sigmoid(objectness)
+        objectness = objectness if grid.kind == "new_coords" else sigmoid(objectness)
         # Raw class values may exceed 1, so there the objectness alone rules nothing out.
         row, column, anchor = passing = np.nonzero(
             objectness > np.float32(-1 if grid.kind == "region" else score)
@@ -60,7 +60,7 @@ def _corners(values: Floats, cell: NDArray[np.intp], anchor: NDArray[np.intp], g
     if grid.kind == "new_coords":
         shift, growth = terms[:, :2], np.square(2 * terms[:, 2:])
     else:
-        shift, growth = _sigmoid(terms[:, :2]), _exp(terms[:, 2:])
+        shift, growth = sigmoid(terms[:, :2]), rounded_exp(terms[:, 2:])
     scale = np.float32(grid.scale_xy)
     offset = shift * scale - (scale - np.float32(1)) * np.float32(0.5)
     half = growth * np.array(grid.anchors, np.float32)[anchor] * np.float32(0.5)
@@ -72,20 +72,10 @@ def _corners(values: Floats, cell: NDArray[np.intp], anchor: NDArray[np.intp], g
 def _scores(values: Floats, objectness: Floats, grid: YoloGrid) -> Floats:
     classes = values[:, grid.box_entries :]
     if grid.kind == "gaussian":
-        x, y, width, height = _sigmoid(values[:, 1:8:2]).T
+        x, y, width, height = sigmoid(values[:, 1:8:2]).T
         objectness = objectness * (1 - (x + y + width + height) * np.float32(0.25))
     if grid.kind == "region_softmax":
-        powers = np.exp(classes.astype(np.float64) - classes.max(axis=1, keepdims=True))
-        classes = (powers / powers.cumsum(axis=1)[:, -1:]).astype(np.float32)
+        classes = softmax(classes)
     elif grid.kind in ("yolo", "gaussian"):
-        classes = _sigmoid(classes)
+        classes = sigmoid(classes)
     return objectness[:, None] * classes
-
-
-def _exp(x: Floats) -> Floats:
-    result: Floats = np.exp(x.astype(np.float64)).astype(np.float32)
-    return result
-
-
-def _sigmoid(x: Floats) -> Floats:
-    return np.float32(1) / (np.float32(1) + _exp(-x))

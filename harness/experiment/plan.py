@@ -1,5 +1,6 @@
 """All that can be known, and can go wrong, before anything is built."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 
 from harness import __version__
@@ -7,13 +8,12 @@ from harness.backends.base import BuildOptions, Embedded, EngineSpec, Platform, 
 from harness.backends.cache import engine_key
 from harness.console import warn
 from harness.data.dataset import Dataset
-from harness.detect.head import Thresholds
-from harness.detect.kernels import yolo_plugin
-from harness.experiment.inputs import check_dataset, check_model
+from harness.detect.postprocess import plugin_from_head
+from harness.experiment.inputs import CheckedModel, check_dataset, check_model
 from harness.experiment.schema import DatasetEntry, Experiment
-from harness.experiment.sweep import Trial, choose_host, expand, find_platforms, reason_to_skip
+from harness.experiment.sweep import Trial, choose_host, expand, find_platforms, reason_to_skip, sized_models
 from harness.files import content_key
-from harness.models.model import ModelFiles
+from harness.models.model import ModelFiles, Size
 from harness.results.store import TrialRecord
 
 
@@ -40,38 +40,40 @@ class Plan:
 
 def make_plan(experiment: Experiment) -> Plan:
     # The user's own files come first, so that a mistake in them does not wait for a download.
-    entries = sorted(experiment.models, key=lambda entry: entry.path is None)
+    entries = sorted(sized_models(experiment), key=lambda item: item[0].path is None)
     found = find_platforms(experiment.sweep.backend)
     platforms = {platform.backend: platform for platform in found.values()}
     source = experiment.dataset or DatasetEntry(name="shapes")
     own_dataset = check_dataset(source) if source.annotations else None
-    models = {entry.label: check_model(entry, set(experiment.sweep.precision)) for entry in entries}
+    precisions = set(experiment.sweep.precision)
+    models = {(entry.label, size): check_model(entry, precisions, size) for entry, size in entries}
+    _check_trials(experiment, models, expand(experiment, found))
     dataset = own_dataset or check_dataset(source)
     if experiment.dataset is None:
         warn("there is no `dataset`, so nothing is scored, and the times are for generated scenes")
     categories = {
-        name: model.categories(dataset) if experiment.dataset else None for name, model in models.items()
+        key: model.categories(dataset) if experiment.dataset else None for key, model in models.items()
     }
 
     build = experiment.build
     options = BuildOptions(**build.model_dump(exclude={"jobs"}), side_by_side=build.jobs > 1)
-    thresholds = Thresholds(**experiment.postprocess.model_dump())
     host = choose_host(experiment.sweep.plugins, platforms.get("tensorrt"))
     data = dataset.digest()
     trials = []
     for trial in expand(experiment, found, "engine" if host else "attached"):
-        model, platform, matched = models[trial.model], platforms[trial.backend], categories[trial.model]
+        model, matched = models[trial.model, trial.size], categories[trial.model, trial.size]
+        platform, (head, thresholds) = platforms[trial.backend], model.settle(experiment.postprocess)
         on_gpu = platform.timer == "cuda_events"
         graph = model.graph_sha256[trial.precision]
         engine = EngineSpec(
             platform, graph, trial.precision, trial.range, options if on_gpu else BuildOptions()
         )
         if host and trial.plugins == "engine":
-            engine = replace(engine, embedded=Embedded(host, yolo_plugin(model.head, thresholds)))
-        task = Task(model.preprocess, model.head, thresholds, trial.batch)
+            engine = replace(engine, embedded=Embedded(host, plugin_from_head(head, thresholds)))
+        task = Task(model.preprocess, head, thresholds, trial.batch)
         skip = reason_to_skip(trial, platform)
         record = TrialRecord(
-            **{key: value for key, value in vars(trial).items() if key != "range"},
+            **{key: value for key, value in vars(trial).items() if key not in ("range", "size")},
             **{f"profile_{key}": value for key, value in vars(trial.range).items()},
             status="skipped" if skip else "ok",
             error=skip,
@@ -83,10 +85,21 @@ def make_plan(experiment: Experiment) -> Plan:
             thresholds=asdict(thresholds),
             build=asdict(options) if on_gpu else {},
             engine=None if skip else engine_key(engine),
+            size=str(Size(model.preprocess.width, model.preprocess.height)),
+            preprocess=str(model.preprocess),
         )
         identity = content_key(trial, engine, task, matched, data, experiment.timing, __version__)
         trials.append(PlannedTrial(trial, identity, record, model.files, engine, task, matched))
     return Plan(dataset, list(platforms.values()), trials)
+
+
+def _check_trials(
+    experiment: Experiment, models: Mapping[tuple[str, Size | None], CheckedModel], trials: list[Trial]
+) -> None:
+    for trial in trials:
+        if (model := models.get((trial.model, trial.size))) and not reason_to_skip(trial, None):
+            model.settle(experiment.postprocess)
+            model.require_batches(trial.range.min, trial.range.max)
 
 
 _EMULATED = (
@@ -97,12 +110,13 @@ _EMULATED = (
 def dry_run(experiment: Experiment) -> list[tuple[Trial, str | None]]:
     """Check the user's own files, download nothing, and return each trial with its reason to be skipped."""
     found = find_platforms(experiment.sweep.backend, required=False)
-    models = [check_model(entry, ()) for entry in experiment.models if entry.path]
+    own = [(entry, size) for entry, size in sized_models(experiment) if entry.path]
+    models = {(entry.label, size): check_model(entry, (), size) for entry, size in own}
+    trials = expand(experiment, found)
+    _check_trials(experiment, models, trials)
     if experiment.dataset and experiment.dataset.annotations:
         dataset = check_dataset(experiment.dataset)
-        for model in models:
+        for model in models.values():
             model.categories(dataset)
     platforms = {platform.backend: platform for platform in found.values()}
-    return [
-        (trial, reason_to_skip(trial, platforms.get(trial.backend))) for trial in expand(experiment, found)
-    ]
+    return [(trial, reason_to_skip(trial, platforms.get(trial.backend))) for trial in trials]

@@ -24,7 +24,7 @@ def run_experiment(experiment: Experiment, folder: Path | None = None) -> Path:
     folder = user_path(folder or Path("results") / re.sub(r"[^\w.+ -]|^\.", "_", experiment.name))
     store.check_writable(folder)
     plan = make_plan(experiment)
-    resolved = experiment.model_dump(mode="json", exclude_none=True)
+    resolved = _resolved(experiment, plan)
     with store.writing(
         folder, resolved, describe_environment(plan.platforms), [item.id for item in plan.trials]
     ):
@@ -41,6 +41,15 @@ def run_experiment(experiment: Experiment, folder: Path | None = None) -> Path:
                 store.write_record(temporary, record)
             say(f"{title}: {_outcome(destination)}", style="red" if record.status == "failed" else None)
     return folder
+
+
+def _resolved(experiment: Experiment, plan: Plan) -> dict[str, object]:
+    """Return the experiment with its defaults written out, in a form that gives the same trials again."""
+    resolved = experiment.model_dump(mode="json", exclude_none=True)
+    resolved["models"] = [{key: x for key, x in entry.items() if x != {}} for entry in resolved["models"]]
+    if any(item.record.thresholds != resolved["postprocess"] for item in plan.trials):
+        resolved["postprocess"] = experiment.postprocess.given()  # The rest would override a model's own.
+    return resolved
 
 
 def _build_missing(trials: list[PlannedTrial], jobs: int) -> dict[str, CachedEngine | HarnessError]:

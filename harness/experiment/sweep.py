@@ -8,7 +8,15 @@ from harness.backends import find_plugin_host, probe
 from harness.backends.base import BackendName, HostName, Platform, Profile
 from harness.console import say, warn
 from harness.errors import HarnessError, InputError
-from harness.experiment.schema import BackendEntry, Experiment, Mounting, ProfileEntry, ProfileRange
+from harness.experiment.schema import (
+    BackendEntry,
+    Experiment,
+    ModelEntry,
+    Mounting,
+    ProfileEntry,
+    ProfileRange,
+)
+from harness.models.model import Size
 from harness.precision import Precision
 
 
@@ -22,10 +30,13 @@ class Trial:
     """`static`, `dynamic` or `min/opt/max`."""
     plugins: str
     range: Profile
+    size: Size | None = None
+    """None leaves the model at its own."""
 
     def __str__(self) -> str:
         shape = f"batch {self.batch}, profile {self.profile}, plugins {self.plugins}"
-        return f"{self.model}, {self.backend}, {self.precision}, {shape}"
+        model = f"{self.model} at {self.size}" if self.size else self.model
+        return f"{model}, {self.backend}, {self.precision}, {shape}"
 
 
 def find_platforms(entries: list[BackendEntry], required: bool = True) -> dict[BackendEntry, Platform]:
@@ -68,14 +79,20 @@ def expand(
     sweep = experiment.sweep
     backends = [platforms[entry].backend if entry == "auto" else entry for entry in sweep.backend]
     trials = []
-    for model, backend, precision, entry, mounting, batch in product(
-        experiment.models, backends, sweep.precision, sweep.profile, sweep.plugins, sweep.batch
+    for (model, size), backend, precision, entry, mounting, batch in product(
+        sized_models(experiment), backends, sweep.precision, sweep.profile, sweep.plugins, sweep.batch
     ):
         label, batches = _profile(entry, batch, max(sweep.batch))
         if mounting == "auto":
             mounting = auto if backend == "tensorrt" else "attached"
-        trials.append(Trial(model.label, backend, precision, batch, label, mounting, batches))
+        trials.append(Trial(model.label, backend, precision, batch, label, mounting, batches, size))
     return list(dict.fromkeys(trials))
+
+
+def sized_models(experiment: Experiment) -> list[tuple[ModelEntry, Size | None]]:
+    """Return each model with each size. One with a `size` of its own takes no part in a sweep of sizes."""
+    swept: list[Size | None] = [*dict.fromkeys(experiment.sweep.size or ())] or [None]
+    return [(entry, size) for entry in experiment.models for size in ([entry.size] if entry.size else swept)]
 
 
 def _profile(entry: ProfileEntry, batch: int, largest: int) -> tuple[str, Profile]:

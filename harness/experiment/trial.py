@@ -14,6 +14,7 @@ from harness.console import Reporter
 from harness.data.dataset import Dataset
 from harness.data.images import read_image
 from harness.detect.head import Detections
+from harness.errors import HarnessError
 from harness.experiment.schema import Timing
 from harness.measure.accuracy import Scores, coco_scores
 from harness.measure.timing import Samples, StoppingRule, collect
@@ -68,6 +69,11 @@ def detect_dataset(
         found += batch
         report("detecting", len(found), len(dataset.files))
     boxes, scores, classes = (np.concatenate(part) for part in zip(*found, strict=True))
+    if classes.max(initial=0) >= len(categories):
+        raise HarnessError(
+            f"the model found class {classes.max()}, but only {len(categories)} classes are known; "
+            "give it `names` or `category_ids`"
+        )
     return pl.DataFrame(
         {
             "image": np.repeat(np.arange(len(found)), [len(item.scores) for item in found]),

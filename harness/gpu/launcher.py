@@ -10,7 +10,7 @@ from cuda.bindings import driver
 from numpy.typing import NDArray
 
 from harness.gpu.device import call, describe_gpu, owned
-from harness.gpu.memory import DeviceBuffer, MirroredBuffer
+from harness.gpu.memory import DeviceBuffer, MirroredBuffer, upload
 from harness.gpu.nvrtc import cubin_from_program
 from harness.gpu.program import Launch, Plugin, Program, aligned
 from harness.gpu.streams import Stream
@@ -65,6 +65,11 @@ class AttachedPlugin:
         self._kernels, self._batch = load_program(plugin.program), batch
         self._workspace = DeviceBuffer(batch * plugin.workspace_bytes)
         self.outputs = PluginOutputs(plugin, batch)
+        stream = Stream()
+        self._constants = [upload(np.frombuffer(data, np.uint8), stream) for data in plugin.constants]
+        stream.synchronize()
 
     def enqueue(self, inputs: Sequence[int], stream: Stream) -> None:
-        self._kernels.enqueue([*inputs, *self.outputs.pointers, self._workspace.pointer], self._batch, stream)
+        constants = [buffer.pointer for buffer in self._constants]
+        pointers = [*inputs, *constants, *self.outputs.pointers, self._workspace.pointer]
+        self._kernels.enqueue(pointers, self._batch, stream)

@@ -1,9 +1,11 @@
 """Device memory and page-locked host memory."""
 
 import ctypes
+from typing import Any
 
 import numpy as np
 from cuda.bindings import driver
+from numpy.typing import NDArray
 
 from harness.gpu.device import call, owned
 from harness.gpu.streams import Stream
@@ -36,3 +38,11 @@ class MirroredBuffer(DeviceBuffer):
 
     def download(self, stream: Stream) -> None:
         call(driver.cuMemcpyDtoHAsync, self._address, self.pointer, self.size, stream.handle)
+
+
+def upload(array: NDArray[Any], stream: Stream) -> MirroredBuffer:
+    """Enqueue the copy of an array to a new buffer."""
+    buffer = MirroredBuffer(array.nbytes)
+    buffer.host[:] = array.reshape(-1).view(np.uint8)
+    buffer.upload(stream)
+    return buffer

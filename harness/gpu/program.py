@@ -48,6 +48,8 @@ class Plugin:
     outputs: tuple[Output, ...]
     workspace_bytes: int
     """For one image."""
+    constants: tuple[bytes, ...] = ()
+    """The content of the last inputs, where those are the same for every image."""
 
 
 def literal(value: Constant) -> str:

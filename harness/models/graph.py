@@ -20,6 +20,8 @@ Shape = tuple[int, int, int]
 class Tensor:
     name: str
     shape: Shape
+    batched: bool = True
+    """Otherwise it is the same for every image, and has a batch of 1."""
 
 
 class Graph:
@@ -36,6 +38,9 @@ class Graph:
         self.model.graph.initializer.append(numpy_helper.from_array(np.asarray(value, dtype), name))
         return name
 
+    def by_channel(self, values: ArrayLike) -> str:
+        return self.constant(np.reshape(values, (1, -1, 1, 1)))
+
     def add(
         self,
         operator: str,
@@ -50,7 +55,13 @@ class Graph:
         node = helper.make_node(operator, inputs, [name], name)
         node.attribute.extend(helper.make_attribute(key, value) for key, value in attributes.items())
         self.model.graph.node.append(node)
-        return Tensor(name, shape or first.shape)
+        batched = any(isinstance(item, Tensor) and item.batched for item in (first, *others))
+        return Tensor(name, shape or first.shape, batched)
+
+    def reshape(self, x: Tensor, *sizes: int) -> Tensor:
+        """Keep the batch. The tensor's `shape` is meaningful only if there are three sizes."""
+        target = self.constant([0, *sizes], np.int64)
+        return self.add("Reshape", x, target, shape=(sizes[0], sizes[1], sizes[2]))
 
     def channels(self, x: Tensor, start: int, stop: int) -> Tensor:
         if (start, stop) == (0, x.shape[0]):
@@ -59,15 +70,20 @@ class Graph:
         return self.add("Slice", x, *bounds, shape=(stop - start, x.shape[1], x.shape[2]))
 
     def concat(self, first: Tensor, *others: Tensor) -> Tensor:
-        channels = sum(part.shape[0] for part in (first, *others))
-        return (
-            self.add("Concat", first, *others, shape=(channels, *first.shape[1:]), axis=1)
-            if others
-            else first
-        )
+        if not others:
+            return first
+        parts = [self._with_batch(part) for part in (first, *others)]
+        channels = sum(part.shape[0] for part in parts)
+        return self.add("Concat", *parts, shape=(channels, *first.shape[1:]), axis=1)
+
+    def _with_batch(self, x: Tensor) -> Tensor:
+        if x.batched:
+            return x
+        batch = self.add("Gather", self.add("Shape", self.input), self.constant([0], np.int64))
+        return self.add("Expand", x, self.add("Concat", batch, self.constant([1, 1, 1], np.int64), axis=0))
 
     def add_output(self, x: Tensor) -> None:
-        output = self.add("Identity", x)
+        output = self.add("Identity", self._with_batch(x))
         name = self.model.graph.node[-1].output[0] = head_name(len(self.model.graph.output))
         self.model.graph.output.append(_declare(Tensor(name, output.shape)))
 

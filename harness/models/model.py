@@ -1,31 +1,83 @@
 """What every importer returns. Nothing downstream knows where a model came from."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Final
+from typing import Final, Literal, NamedTuple
 
 import onnx
 
-from harness.detect.head import Head
+from harness.detect.postprocess import AnyHead, Choices
 from harness.detect.preprocess import Preprocess
+from harness.models.onnx.layouts import Layout
 
 INPUT: Final = "input"
+
+Dialect = Literal["darknet", "yolor", "yolov5"]
 
 
 def head_name(index: int) -> str:
     return f"head{index}"
 
 
+class Size(NamedTuple):
+    width: int
+    height: int
+
+    def __str__(self) -> str:
+        return f"{self.width}x{self.height}"
+
+
 @dataclass(frozen=True)
 class ModelFiles:
+    """A model's files, and the settings that decide its graph. An importer infers those that are None."""
+
     path: Path
     weights: Path | None = None
     """None asks for random weights, where the format keeps them in a file of their own."""
+    size: Size | None = None
+    dialect: Dialect | None = None
+    layout: str | Layout | None = None
+    likely_layout: str | None = None
+    """The layout to take if none is given and this one fits."""
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A layer of the source model. Shapes and FLOPs are for one image."""
+
+    name: str
+    kind: str
+    inputs: tuple[tuple[int, ...] | None, ...]
+    output: tuple[int, ...] | None
+    """None if it depends on the image."""
+    weights: int
+    flops: int
+    """Two for each multiply-add of a convolution or a matrix product."""
+
+
+@dataclass(frozen=True)
+class Outline:
+    """What `harness inspect` shows."""
+
+    input: tuple[int, int, int]
+    layers: tuple[Layer, ...]
+    facts: Mapping[str, str | int | None]
+
+
+class FixedBatch(NamedTuple):
+    batch: int
+    reason: str
 
 
 @dataclass(frozen=True)
 class Model:
     graph: onnx.ModelProto
-    """From the float32 tensor `INPUT` to the raw float32 heads, with a dynamic batch."""
+    """From the float32 tensor `INPUT` to the raw float32 heads. Its batch is dynamic unless `fixed_batch`."""
     preprocess: Preprocess
-    head: Head
+    head: AnyHead
+    postprocess: Choices = field(default_factory=Choices)
+    """The settings that come with the model, which take the place of the defaults."""
+    names: tuple[str, ...] | None = None
+    """The class names that its file holds."""
+    fixed_batch: FixedBatch | None = None

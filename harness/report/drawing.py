@@ -9,6 +9,7 @@ import PIL.ImageDraw
 import PIL.ImageFont
 
 from harness.arrays import Image
+from harness.data.classes import class_name
 from harness.detect.head import Detections
 
 
@@ -20,7 +21,7 @@ def save_drawing(image: Image, found: Detections, names: Sequence[str], folder: 
     for (x, y, width, height), score, label in zip(*(part[::-1].tolist() for part in found), strict=True):
         colour = f"hsl({label * 137 % 360}, 90%, 65%)"
         pen.rectangle((x, y, x + width, y + height), outline=colour, width=max(2, size // 6))
-        corner, text = (x, max(0, y - size - 2)), f"{names[label]} {score:.2f}"
+        corner, text = (x, max(0, y - size - 2)), f"{class_name(names, label)} {score:.2f}"
         pen.rectangle((*corner, x + pen.textlength(text, font) + 2, corner[1] + size + 2), fill=colour)
         pen.text((x + 1, corner[1]), text, "black", font)
     folder.mkdir(parents=True, exist_ok=True)

@@ -13,6 +13,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import NullLocator
 
+from harness.results.rows import with_sizes_in_names
+
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#8C6D31")
 _MARKERS = {"fp32": "o", "tf32": "D", "fp16": "s", "int8": "^"}
 _FILLS = ("full", "none", "left", "bottom", "right", "top")
@@ -104,6 +106,7 @@ def _panels(rows: pl.DataFrame, *keys: str) -> tuple[Figure, list[tuple[Axes, pl
 @matplotlib.rc_context(_STYLE)
 def accuracy_against_latency(rows: pl.DataFrame) -> Figure | None:
     """One panel for each batch size, since latencies of different batches do not compete."""
+    rows = with_sizes_in_names(rows)
     scored = rows.filter(pl.col("status") == "ok", pl.col("ap").is_not_null())
     if scored.is_empty():
         return None
@@ -132,6 +135,7 @@ def accuracy_against_latency(rows: pl.DataFrame) -> Figure | None:
 
 @matplotlib.rc_context(_STYLE)
 def throughput_against_batch(rows: pl.DataFrame) -> Figure | None:
+    rows = with_sizes_in_names(rows)
     timed = rows.filter(pl.col("status") == "ok")
     if timed.is_empty():
         return None

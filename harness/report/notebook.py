@@ -41,7 +41,8 @@ def show_conditions(results: str | Path, rows: pl.DataFrame) -> None:
         groups: dict[str, Mapping[str, object]] = {
             record.device: record.platform,
             "Build": record.build,
-            "Post-processing": record.thresholds,
+            f"Post-processing of {record.model}": record.thresholds,
+            f"Input of {record.model}": {"size": record.size, "pixels": record.preprocess},
         }
         for title, values in groups.items():
             if listed := ", ".join(f"{key} {value}" for key, value in values.items() if value is not None):

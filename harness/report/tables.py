@@ -10,7 +10,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from harness.results.rows import SETTINGS
+from harness.results.rows import SETTINGS, with_sizes_in_names
 
 _MEASURES = {
     "ap": ("AP", "{:.4f}"),
@@ -22,7 +22,7 @@ _MEASURES = {
     "postprocess_ms": ("post ms", "{:.3f}"),
     "end_to_end_ms": ("end to end ms", "{:.3f}"),
 }
-NUMERIC = {"batch", *(title for title, _ in _MEASURES.values())}
+NUMERIC = {"batch", "weights", "FLOPs", *(title for title, _ in _MEASURES.values())}
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}"}
 _LATEX |= {character: f"\\{character}" for character in "&%$#_{}"}
@@ -30,6 +30,7 @@ _LATEX |= {character: f"\\{character}" for character in "&%$#_{}"}
 
 def summary(rows: pl.DataFrame) -> pl.DataFrame:
     """Return the main columns, formatted for reading. `plugins` and `status` appear only if they vary."""
+    rows = with_sizes_in_names(rows)
     names = [name for name in SETTINGS if name != "plugins" or rows[name].n_unique() > 1]
     names += [] if (rows["status"] == "ok").all() else ["status"]
     columns = {name: [str(value) for value in rows[name]] for name in names}
@@ -49,7 +50,7 @@ def remarks(rows: pl.DataFrame) -> list[str]:
             decoded = f", {row['gpu_decoded']} of them decoded on the GPU" if row["gpu_decoded"] else ""
             lines.append(f"AP is over {row['images']} images of {row['dataset']}{decoded}.")
     lines += rows["note"].drop_nulls().to_list()
-    for row in rows.filter(pl.col("status") != "ok").iter_rows(named=True):
+    for row in with_sizes_in_names(rows).filter(pl.col("status") != "ok").iter_rows(named=True):
         settings = ", ".join(str(row[name]) for name in SETTINGS)
         lines.append(f"{row['status'].capitalize()} ({settings}): {row['error']}")
     return list(dict.fromkeys(lines))

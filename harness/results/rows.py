@@ -24,7 +24,7 @@ SCHEMA: dict[str, type[pl.DataType]] = {
         (*_TIMES, *(f"{stage}_ms" for stage in _STAGES), "build_s", "int8_mac_share"), pl.Float64
     ),
     **dict.fromkeys(("gpu_decoded", "samples", "profile_min", "profile_opt", "profile_max"), pl.Int64),
-    **dict.fromkeys(("device", "dataset", "note", "engine", "trial"), pl.String),
+    **dict.fromkeys(("device", "dataset", "note", "engine", "trial", "size"), pl.String),
 }
 
 
@@ -39,6 +39,16 @@ def row_from_trial(trial: Path) -> dict[str, Any]:
         known |= {f"{stage}_ms": float(np.median(ms[stage])) for stage in _STAGES if stage in ms}
         known["samples"] = len(ms["latency"])
     return {name: known.get(name) for name in SCHEMA}
+
+
+def with_sizes_in_names(rows: pl.DataFrame) -> pl.DataFrame:
+    """Add the input size to the name of each model that ran at several, for tables and figures."""
+    if "size" not in rows.columns:
+        return rows
+    several = pl.col("size").n_unique().over("model") > 1
+    return rows.with_columns(
+        model=pl.when(several).then(pl.format("{} {}", "model", "size")).otherwise("model")
+    )
 
 
 def load_rows(folder: Path) -> pl.DataFrame:

@@ -59,6 +59,8 @@ class TrialRecord:
     images: int | None = None
     gpu_decoded: int = 0
     scores: dict[str, float | None] = field(default_factory=dict)
+    size: str | None = None
+    preprocess: str | None = None
 
 
 def read_manifest(folder: Path) -> Manifest:

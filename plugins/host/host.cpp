@@ -114,7 +114,7 @@ private:
     PluginFieldCollection fields{};
 };
 
-Creator creators[] = {{"YoloDecode"}, {"NMS"}, {"DetectionPostProcess"}};
+Creator creators[] = {{"YoloDecode"}, {"NMS"}, {"DetectionPostProcess"}, {"TableDecode"}};
 
 }  // namespace
 }  // namespace harness

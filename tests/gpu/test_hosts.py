@@ -16,9 +16,9 @@ from harness.backends.tensorrt.engine import Engine
 from harness.backends.tensorrt.library import Library
 from harness.gpu.device import open_gpu
 from harness.gpu.launcher import AttachedPlugin, PluginOutputs
-from harness.gpu.memory import DeviceBuffer
+from harness.gpu.memory import DeviceBuffer, upload
 from harness.gpu.streams import Graph, Stream
-from tests.gpu.device import spoil, upload
+from tests.gpu.device import spoil
 from tests.toolchain.test_hosts import needs_bindings, reloaded_python_plugin
 
 

@@ -10,7 +10,7 @@ from harness.detect.preprocess import Preprocess, tensor_from_image
 pytest.importorskip("cuda.bindings", reason="needs cuda-bindings")
 from harness.gpu.feeder import Feeder
 from harness.gpu.jpeg import open_decoder
-from tests.gpu.device import upload
+from harness.gpu.memory import upload
 
 
 @pytest.fixture

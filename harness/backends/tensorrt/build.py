@@ -21,6 +21,8 @@ def engine_from_onnx(library: Library, graph: bytes, spec: EngineSpec) -> bytes:
         raise HarnessError(f"TensorRT {library.version} could not parse the graph: {errors}")
 
     config = library.create_config(builder, spec.precision, spec.platform.capability)
+    if spec.precision == "fp16":
+        library.hold_fp32(network, config, graph)
     config.builder_optimization_level = options.optimization_level
     if options.workspace_mib is not None:
         config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, options.workspace_mib << 20)

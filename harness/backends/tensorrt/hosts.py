@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import onnx
-from onnx import helper
+from onnx import helper, numpy_helper
 
 from harness.backends.base import HostName, Platform
 from harness.errors import HarnessError
@@ -21,7 +21,7 @@ from harness.gpu.recipe import recipe_from_plugin, words_from_recipe
 if TYPE_CHECKING:
     from harness.backends.tensorrt.library import Library
 
-PLUGIN_NAMES = ("YoloDecode", "NMS", "DetectionPostProcess")
+PLUGIN_NAMES = ("YoloDecode", "NMS", "DetectionPostProcess", "TableDecode")
 PLUGIN_VERSION = "harness.1"
 LIBRARY_NAME = "libharness_plugins.so"
 
@@ -32,9 +32,15 @@ def graph_with_plugin(graph: bytes, plugin: Plugin, platform: Platform) -> bytes
 
     model = onnx.load_model_from_string(graph)
     cubin = cubin_from_program(plugin.program, platform.capability)
+    inputs = [output.name for output in model.graph.output]
+    for data in plugin.constants:
+        name = f"{plugin.name}/constant{len(inputs)}"
+        values = np.frombuffer(data, plugin.inputs[len(inputs)])
+        model.graph.initializer.append(numpy_helper.from_array(values, name))
+        inputs.append(name)
     node = helper.make_node(
         plugin.name,
-        [output.name for output in model.graph.output],
+        inputs,
         [output.name for output in plugin.outputs],
         plugin.name,
         domain="harness",

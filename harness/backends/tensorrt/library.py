@@ -6,9 +6,12 @@ from functools import cache, cached_property
 from importlib import import_module
 from typing import Any
 
+import onnx
+
 from harness.errors import HarnessError
 from harness.gpu.device import Gpu
 from harness.precision import Precision
+from harness.precision.fp16 import kept_in_fp32
 
 _errors: deque[str] = deque(maxlen=3)
 
@@ -80,6 +83,18 @@ class Library:
             config.num_compute_capabilities = 1
             config.set_compute_capability(getattr(trt.ComputeCapability, "SM{}{}".format(*capability)), 0)
         return config
+
+    def hold_fp32(self, network: Any, config: Any, graph: bytes) -> None:
+        """Keep in FP32 what an FP16 graph computes in it. From version 10 the graph's types see to that."""
+        if not self._weakly_typed:
+            return
+        trt, tensors = self.trt, kept_in_fp32(onnx.load_model_from_string(graph))
+        for layer in map(network.get_layer, range(network.num_layers)):
+            if layer.type != trt.LayerType.PLUGIN_V2 and layer.get_output(0).name in tensors:
+                if layer.type not in (trt.LayerType.CAST, trt.LayerType.IDENTITY):
+                    layer.precision = trt.float32
+                layer.set_output_type(0, trt.float32)
+                config.set_flag(trt.BuilderFlag.PREFER_PRECISION_CONSTRAINTS)
 
     def create_context(self, engine: Any) -> Any:
         if not self._rtx:

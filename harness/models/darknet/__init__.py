@@ -1,35 +1,56 @@
 """Darknet cfg and weights to ONNX, following the AlexeyAB fork."""
 
+from dataclasses import replace
+
 from harness.detect.head import Head
-from harness.detect.preprocess import Preprocess
+from harness.detect.preprocess import ULTRALYTICS, Preprocess
 from harness.errors import InputError, suggest
 from harness.models.darknet.cfg import Section, read_cfg
+from harness.models.darknet.dialects import infer_dialect
 from harness.models.darknet.layers import LAYERS
 from harness.models.darknet.network import Network
-from harness.models.darknet.weights import Weights
+from harness.models.darknet.weights import CountedWeights, Weights
 from harness.models.graph import Graph
-from harness.models.model import Model, ModelFiles
+from harness.models.model import Model, ModelFiles, Outline
 
 
 def model_from_darknet(files: ModelFiles) -> Model:
-    net, *sections = read_cfg(files.path)
-    preprocess = Preprocess(
-        width=net.integer("width", minimum=1),
-        height=net.integer("height", minimum=1),
-        channels=int(net.choice("channels", "", ("1", "3"))),
-        letterbox=bool(net.integer("letter_box", 0)),
+    network, preprocess = _convert(files, Weights(files.path, files.weights))
+    return Model(network.graph.model, preprocess, _head(network))
+
+
+def outline_from_darknet(files: ModelFiles) -> Outline:
+    """Weights are not needed, but are checked if given."""
+    network, preprocess = _convert(
+        files, (Weights if files.weights else CountedWeights)(files.path, files.weights)
     )
-    network = Network(Graph(preprocess.shape), Weights(files.path, files.weights))
-    for index, section in enumerate(sections):
+    facts = {"format": "darknet", "dialect": network.dialect}
+    return Outline(preprocess.shape, tuple(network.layers), {**facts, "classes": _head(network).classes})
+
+
+def _convert(files: ModelFiles, weights: Weights) -> tuple[Network, Preprocess]:
+    net, *sections = read_cfg(files.path)
+    dialect = files.dialect or infer_dialect(files.path, sections, weights)
+    if dialect == "yolor":
+        net, *sections = (section.with_last_values() for section in (net, *sections))
+    width, height = files.size or (net.integer("width", minimum=1), net.integer("height", minimum=1))
+    darknet = Preprocess(width, height, letterbox=bool(net.integer("letter_box", 0)))
+    preprocess = replace(
+        darknet if dialect == "darknet" else ULTRALYTICS,
+        width=width,
+        height=height,
+        channels=int(net.choice("channels", "", ("1", "3"))),
+    )
+    network = Network(Graph(preprocess.shape), weights, dialect)
+    for section in sections:
         if section.name not in LAYERS:
             raise section.error(f"is not a supported layer; {suggest(section.name, LAYERS)}")
-        section.refuse("dontload")
-        network.graph.scope = f"{index}_{section.name}"
-        network.outputs.append(LAYERS[section.name](network, section))
+        section.refuse("dontload", "dontloadscales")
+        network.append(section, LAYERS[section.name])
     if not network.heads:
         raise InputError(f"{files.path}: there is no [yolo] or [region] section, so this is not a detector")
-    network.weights.check()
-    return Model(network.graph.model, preprocess, _head(network))
+    weights.check()
+    return network, preprocess
 
 
 def _head(network: Network) -> Head:
@@ -38,7 +59,7 @@ def _head(network: Network) -> Head:
     for section in sections:
         if section.integer("classes", 20) != classes:
             raise section.error(f"must have classes={classes}, like the first head", "classes")
-    return Head(grids, classes, _diou_beta(sections[-1]))
+    return Head(grids, classes, _diou_beta(sections[-1]) if network.dialect == "darknet" else None)
 
 
 def _diou_beta(last: Section) -> float | None:

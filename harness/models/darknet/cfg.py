@@ -1,13 +1,14 @@
 """Darknet's cfg syntax: a file becomes a list of sections that know their line numbers."""
 
 import math
+import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
 from harness.errors import InputError, suggest
-from harness.files import read_bytes
+from harness.models.reading import read_model_file
 
 Number = TypeVar("Number", int, float)
 
@@ -19,6 +20,13 @@ class Section:
     name: str
     values: dict[str, str] = field(default_factory=dict)
     lines: dict[str, int] = field(default_factory=dict)
+    repeats: dict[str, tuple[str, int]] = field(default_factory=dict)
+    """The last value and line of each key that is repeated."""
+
+    def with_last_values(self) -> "Section":
+        values = {**self.values, **{key: value for key, (value, _) in self.repeats.items()}}
+        lines = {**self.lines, **{key: line for key, (_, line) in self.repeats.items()}}
+        return replace(self, values=values, lines=lines)
 
     def error(self, message: str, key: str = "") -> InputError:
         return InputError(f"{self.path}:{self.lines.get(key, self.line)}: [{self.name}] {message}")
@@ -55,8 +63,10 @@ class Section:
     def _list(self, key: str, kind: Callable[[float], Number]) -> list[Number]:
         if key not in self.values:
             raise self.error(f"needs a value for '{key}'")
+        # Only there is a trailing comma harmless: in a list of layers Darknet takes it for layer 0.
+        text = self.values[key].rstrip(",") if key == "anchors" else self.values[key]
         try:
-            numbers = [float(item) for item in self.values[key].split(",")]
+            numbers = [float(item) for item in text.split(",")]
         except ValueError:
             numbers = [math.nan]
         if not all(abs(number) < 2**31 for number in numbers):
@@ -73,9 +83,10 @@ def read_cfg(path: Path) -> list[Section]:
     """Return the sections of a cfg, of which the first is `[net]`."""
     sections: list[Section] = []
     # Only comments can hold text outside ASCII, and those come in any encoding.
-    for number, raw in enumerate(read_bytes(path).decode("utf-8-sig", "replace").split("\n"), start=1):
-        line = "".join(raw.partition("#")[0].split())
-        if not line or line.startswith(";"):
+    text = read_model_file(path, "a Darknet cfg").decode("utf-8-sig", "replace")
+    for number, raw in enumerate(re.split(r"\r*\n|\r", text), start=1):
+        line = "".join(re.split("[#;]|//", raw)[0].split())
+        if not line:
             continue
         key, equals, value = line.partition("=")
         if line.startswith("[") and line.endswith("]"):
@@ -86,6 +97,8 @@ def read_cfg(path: Path) -> list[Section]:
         elif value and key not in sections[-1].values:  # As in Darknet, the first of a repeated key wins.
             sections[-1].values[key] = value
             sections[-1].lines[key] = number
+        elif value:
+            sections[-1].repeats[key] = value, number
     if not sections or sections[0].name not in ("net", "network"):
         raise InputError(f"{path}: not a Darknet cfg: it does not start with [net]")
     return sections

@@ -9,7 +9,10 @@ _MAX_ANCHORS = 1000
 
 
 def yolo(net: Network, section: Section) -> None:
-    _add_head(net, section, "new_coords" if section.integer("new_coords", 0) else "yolo")
+    if net.dialect == "yolor":
+        section.refuse("new_coords", "from")
+    activated = section.integer("new_coords", 0) or net.dialect == "yolor"
+    _add_head(net, section, "new_coords" if activated else "yolo")
 
 
 def gaussian_yolo(net: Network, section: Section) -> None:
@@ -18,7 +21,7 @@ def gaussian_yolo(net: Network, section: Section) -> None:
 
 
 def region(net: Network, section: Section) -> None:
-    section.refuse("tree", "map", "classfix", "mask", "scale_x_y")
+    section.refuse("tree", "map", "classfix", "mask", "scale_x_y", "background")
     section.choice("coords", "4", ["4"])
     _add_head(net, section, "region_softmax" if section.integer("softmax", 0) else "region")
 
@@ -41,7 +44,10 @@ def _add_head(net: Network, section: Section, kind: GridKind, to_centre: int = 0
     cell = width / columns, height / rows
     unit = cell if section.name == "region" else (1, 1)
     anchors = tuple((sizes[2 * index] * unit[0], sizes[2 * index + 1] * unit[1]) for index in mask)
-    grid = YoloGrid(rows, columns, *cell, anchors, kind, section.number("scale_x_y", 1.0), to_centre)
+    scale_xy = section.number("scale_x_y", 1.0)
+    if net.dialect == "yolor" and section.name == "yolo":  # Whatever the cfg says.
+        x, scale_xy = net.graph.add("Sigmoid", x), 2.0
+    grid = YoloGrid(rows, columns, *cell, anchors, kind, scale_xy, to_centre)
     if channels != (needed := len(mask) * (grid.box_entries + classes)):
         raise section.error(
             f"{len(mask)} anchors and classes={classes} need filters={needed} in the layer before, "

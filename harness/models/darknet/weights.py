@@ -1,4 +1,4 @@
-"""Darknet's .weights file: a header, then unlabelled float32 values in layer order."""
+"""A cfg's float32 values in layer order: Darknet's binary .weights, or DeepStream-Yolo's text .wts."""
 
 import math
 import struct
@@ -8,7 +8,7 @@ import numpy as np
 
 from harness.arrays import Floats
 from harness.errors import InputError
-from harness.files import read_bytes
+from harness.models.reading import read_model_file
 
 _MAX_FLOATS = 500_000_000  # An ONNX file holds at most 2 GiB.
 
@@ -18,7 +18,13 @@ class Weights:
 
     def __init__(self, cfg: Path, path: Path | None) -> None:
         self._cfg, self._path = cfg, path
-        self._body = memoryview(b"") if path is None else _body(path)
+        self.is_text = path is not None and path.suffix.lower() == ".wts"
+        """Such a file has PyTorch's order within a layer."""
+        self._body, self.first_name = memoryview(b""), ""
+        if path and self.is_text:
+            self._body, self.first_name = _text_body(path)
+        elif path:
+            self._body = _body(path)
         self._values = np.frombuffer(self._body, "<f4", count=len(self._body) // 4)
         self._random = np.random.default_rng(0)
         self._fault = ""
@@ -55,8 +61,41 @@ class Weights:
             raise InputError(f"{self._path}: {self._fault}")
 
 
+class CountedWeights(Weights):
+    """Only counts. A single value stands in for each array, so the graph is of no use."""
+
+    def take(self, *shape: int, mean: float = 0.0, spread: float = 0.0) -> Floats:
+        self.taken += math.prod(shape)
+        return np.ones([1] * len(shape), np.float32)
+
+
+def _text_body(path: Path) -> tuple[memoryview, str]:
+    """Return the values, and the name of the first tensor. Each line has a name, a count and hex words."""
+    lines = read_model_file(path, "a .wts file").removeprefix(b"\xef\xbb\xbf").splitlines()
+    if not lines or not lines[0].strip().isdigit():
+        raise InputError(f"{path}: not a .wts file: its first line should be the number of tensors")
+    names, values = [], bytearray()
+    for number, line in enumerate(lines[1:], start=2):
+        if not line.strip():
+            continue
+        try:
+            name, count, *rest = line.decode().split(maxsplit=2)
+            size, words = int(count), bytes.fromhex("".join(rest))
+        except ValueError:
+            raise InputError(
+                f"{path}:{number}: damaged or cut short: expected a name, a count and 8-digit hex words"
+            ) from None
+        if len(words) != 4 * size:
+            raise InputError(f"{path}:{number}: {name} should hold {size} values, but has {len(words) // 4}")
+        names.append(name)
+        values += np.frombuffer(words, ">u4").astype("<u4").data
+    if len(names) != int(lines[0]):
+        raise InputError(f"{path}: cut short or damaged: it holds {len(names)} of {int(lines[0])} tensors")
+    return memoryview(values), names[0] if names else ""
+
+
 def _body(path: Path) -> memoryview:
-    data = read_bytes(path)
+    data = read_model_file(path, "a Darknet weights file")
     if len(data) < 20:
         raise InputError(
             f"{path}: the weights file is too short: {len(data)} bytes do not even hold a header"

@@ -1,0 +1,46 @@
+"""`harness inspect`."""
+
+import json
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from harness.cli.options import DialectOption, LayoutOption, Listing, ListingOption, ModelArgument, SizeOption
+
+
+def inspect(
+    model: ModelArgument,
+    weights: Annotated[str | None, typer.Option(help="Darknet weights, to check against the cfg.")] = None,
+    layout: LayoutOption = None,
+    dialect: DialectOption = None,
+    size: SizeOption = None,
+    style: ListingOption = Listing.table,
+) -> None:
+    """List a model's layers, with their shapes, weights and FLOPs for one image."""
+    from harness.experiment.inputs import resolve_entry
+    from harness.experiment.loading import experiment_from_options
+    from harness.models import format_of
+    from harness.report.tables import plain_table
+
+    options = {"weights": weights, "layout": layout, "dialect": dialect, "size": size}
+    _, files = resolve_entry(experiment_from_options(model, options).models[0], weights=False)
+    outline = format_of(files.path).outline(files)
+    totals = {name: sum(getattr(layer, name) for layer in outline.layers) for name in ("weights", "flops")}
+    if style is Listing.json:
+        layers = list(map(asdict, outline.layers))
+        print(json.dumps({**outline.facts, "input": outline.input, **totals, "layers": layers}, indent=2))
+        return
+
+    cells = [
+        [x.name, x.kind, ", ".join(map(_shape, x.inputs)), _shape(x.output), f"{x.weights:,}", f"{x.flops:,}"]
+        for x in outline.layers
+    ]
+    print(plain_table(["layer", "kind", "input", "output", "weights", "FLOPs"], cells))
+    print(f"\n{len(cells)} layers, {totals['weights']:,} weights, {totals['flops'] / 1e9:.3f} GFLOPs")
+    facts = {"input": _shape(outline.input), **outline.facts}
+    print(", ".join(f"{key} {'unknown' if value is None else value}" for key, value in facts.items()))
+
+
+def _shape(dims: tuple[int, ...] | None) -> str:
+    return "?" if dims is None else "x".join(map(str, dims)) or "1"

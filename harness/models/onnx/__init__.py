@@ -1,0 +1,1 @@
+"""ONNX exports: `reader` normalises the file, `matching` finds its layout, and `importer` joins them."""

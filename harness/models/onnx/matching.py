@@ -1,0 +1,161 @@
+"""Fitting a layout to a graph's outputs, and inferring which layout a graph has."""
+
+import math
+from collections.abc import Mapping, Set
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from harness.console import warn
+from harness.detect.table import Column, Level, TableHead
+from harness.errors import InputError
+from harness.models.model import ModelFiles, Size
+from harness.models.onnx.layouts import BUILT_IN, Layout, Place
+from harness.models.static.graph import Dims
+
+_STRIDES = ((8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32), (16, 32))
+
+
+@dataclass(frozen=True)
+class Evidence:
+    outputs: Mapping[str, Dims]
+    """Their shapes for one image."""
+    size: Size
+    ending: Set[str]
+    """The operators after the last weights."""
+    metadata: Mapping[str, str]
+
+    def levels(self, boxes: int) -> tuple[Level, ...]:
+        """Return the usual grids that have this many cells, if there are any."""
+        for strides in _STRIDES:
+            levels = tuple(Level(s, *(math.ceil(side / s) for side in reversed(self.size))) for s in strides)
+            if sum(level.rows * level.columns for level in levels) == boxes:
+                return levels
+        return ()
+
+    def has_grids(self, boxes: int, anchors: tuple[int, ...] = (1, 3)) -> bool:
+        return any(boxes % count == 0 and self.levels(boxes // count) for count in anchors)
+
+    def __str__(self) -> str:
+        shapes = (", ".join(map(str, ("batch", *shape))) for shape in self.outputs.values())
+        return ", ".join(f"'{name}' [{shape}]" for name, shape in zip(self.outputs, shapes, strict=True))
+
+
+class Match(NamedTuple):
+    name: str
+    layout: Layout
+    outputs: list[str]
+    head: TableHead
+
+
+def match_layout(files: ModelFiles, evidence: Evidence) -> Match:
+    if isinstance(files.layout, Layout):
+        return _first_fit("registered", [files.layout], evidence)
+    fitting = {}
+    for name, forms in BUILT_IN.items():
+        with suppress(InputError):
+            fitting[name] = _first_fit(name, forms(evidence.ending), evidence)
+    likely = [name for name, match in fitting.items() if _is_likely(match, evidence)]
+    if files.layout is not None:
+        match = _first_fit(files.layout, BUILT_IN[files.layout](evidence.ending), evidence)
+        if len(likely) == 1 and likely != [files.layout]:
+            warn(f"{files.path} is read with the layout {files.layout}, but it looks like {likely[0]}")
+        return match
+    if files.likely_layout in fitting:
+        return fitting[files.likely_layout]
+    if len(likely) == 1:
+        return fitting[likely[0]]
+    if fitting:
+        raise InputError(
+            f"its outputs, {evidence}, do not show its layout; "
+            f"set `layout` to one of: {', '.join(likely or fitting)}"
+        )
+    raise InputError(
+        f"its outputs, {evidence}, fit none of the layouts {', '.join(BUILT_IN)}; "
+        "if it is a detector, describe it with harness.register_layout"
+    )
+
+
+def _is_likely(match: Match, evidence: Evidence) -> bool:
+    """Say whether this layout's models really have such outputs, rather than just fitting them."""
+    head, metadata = match.head, evidence.metadata
+    if metadata.get("head") == "RTDETRDecoder":  # Ultralytics says what it exported.
+        return match.name == "rtdetr"
+    if metadata.get("end2end") == "True":
+        return match.name == "end2end"
+    cells, three_anchors = (evidence.has_grids(head.boxes, (count,)) for count in (1, 3))
+    decodes = bool(evidence.ending & {"Add", "Mul", "Exp"})
+    detr = len(head.shapes) == 2 and head.shapes[head.scores.output] == (100, 92)
+    return {
+        "yolov5": three_anchors or (cells and decodes),
+        "yolov8": cells,
+        "yolox": cells and ("Exp" in evidence.ending or not decodes),
+        "rtdetr": not detr and (len(head.shapes) > 1 or head.boxes == 300),
+    }.get(match.name, True)
+
+
+def _first_fit(name: str, forms: list[Layout], evidence: Evidence) -> Match:
+    faults = []
+    for layout in forms:
+        try:
+            return _fit(name, layout, evidence)
+        except InputError as error:
+            faults.append(str(error))
+    cause = f": {faults[0]}" if len(faults) == 1 else ""
+    raise InputError(f"its outputs, {evidence}, do not fit the layout {name}{cause}")
+
+
+def _fit(name: str, layout: Layout, evidence: Evidence) -> Match:
+    sources = {key: _output(place, evidence) for key, place in layout.places.items()}
+    outputs = list(dict.fromkeys(sources.values()))
+    columns = {key: Column(outputs.index(sources[key]), first) for key, (_, first) in layout.places.items()}
+    shapes = tuple(evidence.outputs[output] for output in outputs)
+    if not all(len(shape) in (1, 2) and min(shape) > 0 for shape in shapes):
+        raise InputError("it needs tables of boxes and columns")
+    counts = {shape[-1 if layout.transposed else 0] for shape in shapes}
+    if len(counts) > 1:
+        raise InputError("they differ in their number of boxes")
+    (boxes,) = counts
+    head = TableHead(
+        boxes,
+        shapes,
+        None,
+        columns["boxes"],
+        columns["scores"],
+        columns.get("objectness"),
+        columns.get("label"),
+        layout.transposed,
+        layout.box_format,
+        (float(evidence.size.width), float(evidence.size.height)) if layout.normalised else (1.0, 1.0),
+        evidence.levels(boxes) if layout.box_format == "grid" else (),
+        layout.activation,
+        layout.nms,
+    )
+    _check(head, columns, evidence)
+    return Match(name, layout, outputs, head if head.label else replace(head, classes=head.label_limit))
+
+
+def _check(head: TableHead, columns: Mapping[str, Column], evidence: Evidence) -> None:
+    spans = {"boxes": 4, "scores": head.score_columns}
+    used = sorted(
+        (output, first + i) for key, (output, first) in columns.items() for i in range(spans.get(key, 1))
+    )
+    present = [(output, i) for output in range(len(head.shapes)) for i in range(head.width(output))]
+    if used != present or head.label_limit < 1:
+        raise InputError("they have too many or too few columns")
+    width = head.width(head.scores.output)
+    if width > head.boxes and evidence.has_grids(width) and not evidence.has_grids(head.boxes):
+        raise InputError(f"that would make {head.boxes} boxes of {width} columns")
+    if head.box_format == "grid" and not head.levels:
+        raise InputError(f"{head.boxes} boxes are not the cells of strides 8, 16 and 32 at {evidence.size}")
+
+
+def _output(place: Place, evidence: Evidence) -> str:
+    key, names = place[0], list(evidence.outputs)
+    if isinstance(key, int):
+        found = names[key : key + 1]
+    else:
+        found = [key] if key in names else [name for name in names if key.lower() in name.lower()]
+    if len(found) != 1:
+        raise InputError(f"no single output is {key!r}")
+    return found[0]

@@ -1,0 +1,187 @@
+"""An ONNX file, checked and brought to one form: float32, one image input, and no operator we cannot run."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx.inliner
+from google.protobuf.message import DecodeError
+from numpy.typing import NDArray
+from onnx import TensorProto, external_data_helper, helper, numpy_helper, version_converter
+
+from harness.errors import InputError
+from harness.models.graph import OPSET
+from harness.models.model import INPUT, Size
+from harness.models.static.graph import StaticGraph
+
+_HALVES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
+_STANDARD = ("", "ai.onnx")
+
+
+class Export:
+    def __init__(self, data: bytes, folder: Path) -> None:
+        model = _parse(data, folder)
+        self.metadata = {item.key: item.value for item in model.metadata_props}
+        source_opset = next(item.version for item in model.opset_import if item.domain in _STANDARD)
+        _check_operators(model.graph, source_opset)
+        self.opset = max(source_opset, OPSET)
+        self._graph = (_upgraded(model, source_opset) if source_opset < OPSET else model).graph
+        self._constants = {tensor.name: _array(tensor) for tensor in self._graph.initializer}
+        self._graph.ClearField("initializer")
+
+        self._inputs = [item for item in self._graph.input if item.name not in self._constants]
+        images = [item for item in self._inputs if len(_dims(item)) == 4]
+        if len(images) != 1:
+            raise InputError(
+                f"it should have one input with four dimensions, the image, but has {len(images)}"
+            )
+        self._image, (self.batch, *dims) = images[0], _dims(images[0])
+        self.raw_pixels = self._image.type.tensor_type.elem_type == TensorProto.UINT8
+        self._channels_last = dims[0] not in (1, 3) and dims[2] in (1, 3)
+        channels, self.height, self.width = (dims[2], *dims[:2]) if self._channels_last else dims
+        self.channels = channels or 3
+        if self.channels not in (1, 3):
+            raise InputError(f"its input '{self._image.name}' has {self.channels} channels, not 1 or 3")
+
+    def trace(self, batch: int | str, size: Size) -> tuple[StaticGraph, dict[str, str]]:
+        """Return the graph at this input shape, and its tensor for each of the export's outputs."""
+        graph = StaticGraph((batch, self.channels, size.height, size.width), self.opset)
+        names = {"": "", **{name: graph.constant(value) for name, value in self._constants.items()}}
+        for item in self._inputs:
+            graph.enter(item.name, "input")
+            if item is not self._image:
+                names[item.name] = _side_input(graph, item, size)
+        graph.enter(self._image.name, "input")
+        names[self._image.name] = (
+            graph.add("Transpose", INPUT, perm=[0, 2, 3, 1]) if self._channels_last else INPUT
+        )
+        outputs = _trace(graph, self._graph, names)
+        return graph, dict(zip((item.name for item in self._graph.output), outputs, strict=True))
+
+    def declared_shape(self, output: str) -> list[int | None]:
+        return next(_dims(item) for item in self._graph.output if item.name == output)
+
+
+def _parse(data: bytes, folder: Path) -> onnx.ModelProto:
+    try:
+        model = onnx.load_model_from_string(data)
+    except DecodeError:
+        raise InputError("not an ONNX model, or one that is cut short") from None
+    if not model.graph.output or not any(item.domain in _STANDARD for item in model.opset_import):
+        raise InputError("not an ONNX model, or one that is cut short: it has no outputs or no opset")
+    try:
+        external_data_helper.load_external_data_for_model(model, str(folder))
+    except (OSError, ValueError, onnx.checker.ValidationError) as error:
+        raise InputError(f"its external data cannot be read: {error}") from None
+    return onnx.inliner.inline_local_functions(model) if model.functions else model
+
+
+def _all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
+    for node in graph.node:
+        yield node
+        for attribute in node.attribute:
+            yield from _all_nodes(attribute.g)
+
+
+def _check_operators(graph: onnx.GraphProto, opset: int) -> None:
+    if opset > onnx.defs.onnx_opset_version():
+        raise InputError(f"its opset {opset} is newer than the installed onnx package knows")
+    for node in _all_nodes(graph):
+        where = (
+            f"{'.'.join(filter(None, (node.domain, node.op_type)))} (node '{node.name or node.output[0]}')"
+        )
+        if node.domain not in _STANDARD or not onnx.defs.has(node.op_type, opset):
+            advice = "; export it without NMS" if "NMS" in node.op_type else ""
+            raise InputError(f"unknown operator {where}{advice}")
+        if node.op_type.startswith(("QLinear", "DynamicQuantize")) or node.op_type.endswith("uantizeLinear"):
+            raise InputError(
+                f"{where} is quantised, so `precision` would not hold; export it in FP32 or FP16"
+            )
+
+
+def _upgraded(model: onnx.ModelProto, opset: int) -> onnx.ModelProto:
+    model.graph.ClearField("value_info")  # Tools that edit a graph leave these stale.
+    try:
+        model = version_converter.convert_version(model, OPSET)
+    except (RuntimeError, version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
+        raise InputError(f"it cannot be converted from opset {opset} to {OPSET}: {error}") from None
+    for node in _all_nodes(model.graph):
+        if node.op_type == "Resize" and opset < 11:  # The converter leaves these at the newer defaults.
+            kept = [item for item in node.attribute if item.name == "mode"]
+            old = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+            node.ClearField("attribute")
+            node.attribute.extend([*kept, *(helper.make_attribute(*item) for item in old.items())])
+    return model
+
+
+def _dims(value: onnx.ValueInfoProto) -> list[int | None]:
+    return [dim.dim_value if dim.dim_value > 0 else None for dim in value.type.tensor_type.shape.dim]
+
+
+def _array(tensor: TensorProto) -> NDArray[Any]:
+    array = numpy_helper.to_array(tensor)
+    return array.astype(np.float32) if tensor.data_type in _HALVES else array
+
+
+def _side_input(graph: StaticGraph, item: onnx.ValueInfoProto, size: Size) -> str:
+    """Feed an input beside the image with what it is for an image that fills the network."""
+    kind, dims = item.type.tensor_type.elem_type, _dims(item)
+    if item.name == "orig_target_sizes":
+        values = np.array([size])
+    elif item.name == "pixel_mask" and len(dims) == 3:
+        values = np.ones((1, dims[1] or size.height, dims[2] or size.width))
+    else:
+        raise InputError(f"its input '{item.name}' is not an image, a pixel_mask or orig_target_sizes")
+    single = graph.constant(values, np.float32 if kind in _HALVES else helper.tensor_dtype_to_np_dtype(kind))
+    batch = graph.add("Gather", graph.add("Shape", INPUT), graph.integers([0]))
+    return graph.add("Expand", single, graph.add("Concat", batch, graph.integers(values.shape[1:]), axis=0))
+
+
+def _trace(graph: StaticGraph, source: onnx.GraphProto, outer: Mapping[str, str]) -> list[str]:
+    names = {**outer, **{tensor.name: graph.constant(_array(tensor)) for tensor in source.initializer}}
+
+    def find(name: str) -> str:
+        if name not in names:
+            raise InputError(f"the tensor '{name}' is used before anything computes it")
+        return names[name]
+
+    for node in source.node:
+        graph.enter(node.name or node.output[0], node.op_type)
+        attributes = {item.name: helper.get_attribute_value(item) for item in node.attribute}
+        inputs = list(map(find, node.input))
+        results: Sequence[str]
+        if node.op_type == "Constant":
+            results = [_constant(graph, *attributes.popitem())]
+        elif node.op_type == "If" and inputs[0] in graph.values:
+            results = _trace(
+                graph, attributes["then_branch" if graph.values[inputs[0]] else "else_branch"], names
+            )
+        elif node.op_type in ("If", "Loop", "Scan"):
+            raise InputError(f"the control flow in the {node.op_type} '{graph.scope}' is not supported")
+        else:
+            results = _apply(graph, node, inputs, attributes)
+        names.update((name, result) for name, result in zip(node.output, results, strict=False) if name)
+    return [find(item.name) for item in source.output]
+
+
+def _constant(graph: StaticGraph, key: str, value: Any) -> str:
+    if key == "value":
+        return graph.constant(_array(value))
+    return graph.constant(value, np.int64 if key.startswith("value_int") else np.float32)
+
+
+def _apply(
+    graph: StaticGraph, node: onnx.NodeProto, inputs: list[str], attributes: dict[str, Any]
+) -> Sequence[str]:
+    if node.op_type == "CastLike":
+        return [graph.add("Cast", inputs[0], to=graph.element_type(inputs[1]))]
+    if node.op_type == "Cast" and attributes.get("to") in _HALVES:
+        attributes["to"] = TensorProto.FLOAT
+    if isinstance(attributes.get("value"), TensorProto):
+        attributes["value"] = numpy_helper.from_array(_array(attributes["value"]))
+    if node.op_type == "Resize":  # Older opsets give an empty tensor for an input that is left out.
+        inputs = ["" if name in graph.values and not graph.values[name].size else name for name in inputs]
+    count = max(index for index, name in enumerate(node.output) if name) + 1
+    return graph.apply(node.op_type, inputs, attributes, count)

@@ -1,0 +1,40 @@
+"""Reading a model's file, and recognising what failed downloads leave in its place."""
+
+import re
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from harness.errors import InputError
+from harness.files import read_bytes
+
+_IMPOSTORS = {
+    rb"\Z": "the file is empty",
+    rb"version https://git-lfs": "it is a Git LFS pointer; fetch the real file with `git lfs pull`",
+    rb"(\xef\xbb\xbf)?\s*<(!doctype|html|head|body|\?xml)": "it is an HTML page, so its download failed",
+    rb"PK\x03\x04": "it is a zip archive or a PyTorch checkpoint",
+    rb"\x1f\x8b\x08": "it is a gzip archive; unpack it",
+}
+
+
+def read_model_file(path: Path, kind: str) -> bytes:
+    """`kind` is what it should be, such as `an ONNX model`."""
+    data = read_bytes(path)
+    for start, cause in _IMPOSTORS.items():
+        if re.match(start, data[:1024], re.IGNORECASE):
+            raise InputError(f"{path}: not {kind}: {cause}")
+    return data
+
+
+@contextmanager
+def blaming(path: Path) -> Iterator[None]:
+    """Name the file in the block's errors. Indices and sizes come from it, so their faults are its own."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    except (ArithmeticError, LookupError, MemoryError, TypeError, ValueError, struct.error) as error:
+        raise InputError(
+            f"{path}: the file is damaged or cut short ({type(error).__name__}: {error})"
+        ) from None

@@ -1,0 +1,1 @@
+"""TFLite files and frozen GraphDefs that end in TFLite_Detection_PostProcess, read without TensorFlow."""

@@ -1,0 +1,70 @@
+"""A frozen GraphDef, from its image placeholder to its TFLite_Detection_PostProcess node."""
+
+from collections.abc import Mapping
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+from typing import Any
+
+from harness.errors import InputError
+from harness.models.reading import blaming, read_model_file
+from harness.models.tensorflow.graphdef_format import UINT8, parse_nodes, read_attributes
+from harness.models.tensorflow.graphdef_operators import OPERATORS, Call
+from harness.models.tensorflow.network import Network, Tensor
+from harness.models.tensorflow.ssd import OPERATOR, Ssd
+
+
+def read_graphdef(path: Path) -> Ssd:
+    data = read_model_file(path, "a GraphDef")
+    with blaming(path):
+        *nodes, last = _ancestors({node.name: node for node in parse_nodes(data)})
+        images = [node for node in nodes if node.op == "Placeholder"]
+        if len(images) != 1:
+            raise InputError(f"it should have one placeholder, the image, but has {len(images)}")
+        image = read_attributes(images[0])
+        net = Network(image.get("shape", []))
+        results = {images[0].name: [net.input]}
+
+        def inputs(node: Any) -> list[Tensor]:
+            return [results[name][index] for name, index in _sources(node)]
+
+        for node in (node for node in nodes if node.op != "Placeholder"):
+            net.graph.enter(node.name, node.op)
+            attributes = read_attributes(node)
+            if attributes.get("data_format", "NHWC") != "NHWC":
+                raise InputError(f"the {node.op} '{node.name}' is not NHWC")
+            result = OPERATORS[node.op](net, Call(inputs(node), attributes))
+            results[node.name] = result if isinstance(result, list) else [result]
+        raw = ((0.0, 0.0, 0.0), (1.0, 1.0, 1.0)) if image.get("dtype") == UINT8 else ()
+        return Ssd("graphdef", net, inputs(last), read_attributes(last), *raw)
+
+
+def _sources(node: Any) -> list[tuple[str, int]]:
+    """Return the node and output of each input, leaving out those that only order the execution."""
+    parts = (text.partition(":") for text in node.input if not text.startswith("^"))
+    return [(name, int(index or 0)) for name, _, index in parts]
+
+
+def _ancestors(nodes: Mapping[str, Any]) -> list[Any]:
+    """Return the operator's node and all that it depends on, each after its inputs."""
+    pending = [name for name, node in nodes.items() if node.op == OPERATOR]
+    if len(pending) != 1:
+        raise InputError(
+            f"it should have one {OPERATOR} node, as from export_tflite_ssd_graph.py, not {len(pending)}"
+        )
+    needs: dict[str, list[str]] = {}
+    while pending:
+        node = nodes[pending.pop()]
+        if node.op in ("Variable", "VariableV2", "VarHandleOp", "ReadVariableOp"):
+            raise InputError(f"it is not frozen: '{node.name}' is a variable")
+        if node.op not in (*OPERATORS, OPERATOR, "Placeholder"):
+            raise InputError(f"unknown operator {node.op} (node '{node.name}')")
+        needs[node.name] = [name for name, _ in _sources(node)]
+        for name in needs[node.name]:
+            if name not in nodes:
+                raise InputError(f"the node '{node.name}' reads '{name}', which does not exist")
+            if name not in needs:
+                pending.append(name)
+    try:
+        return [nodes[name] for name in TopologicalSorter(needs).static_order()]
+    except CycleError as error:
+        raise InputError(f"the node '{error.args[1][0]}' depends on itself") from None

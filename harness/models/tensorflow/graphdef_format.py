@@ -1,0 +1,97 @@
+"""The part of TensorFlow's GraphDef messages that we read, and their attributes as Python values."""
+
+import math
+from functools import cache
+from typing import Any
+
+import numpy as np
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf.message import DecodeError
+from numpy.typing import NDArray
+
+from harness.errors import InputError
+
+# Each field is a number and a type; a star marks one that repeats.
+_MESSAGES = {
+    "Graph": {"node": (1, "Node*")},
+    "Node": {"name": (1, "string"), "op": (2, "string"), "input": (3, "string*"), "attr": (5, "Entry*")},
+    "Entry": {"key": (1, "string"), "value": (2, "Value")},
+    "Value": {
+        "list": (1, "List"), "s": (2, "bytes"), "i": (3, "int64"), "f": (4, "float"), "b": (5, "bool"),
+        "type": (6, "int32"), "shape": (7, "Shape"), "tensor": (8, "Tensor"),
+    },
+    "List": {"i": (3, "int64*")},
+    "Shape": {"dim": (2, "Dim*")},
+    "Dim": {"size": (1, "int64")},
+    "Tensor": {
+        "dtype": (1, "int32"), "shape": (2, "Shape"), "content": (4, "bytes"), "floats": (5, "float*"),
+        "doubles": (6, "double*"), "ints": (7, "int32*"), "longs": (10, "int64*"), "halves": (13, "int32*"),
+    },
+}  # fmt: skip
+FLOAT, UINT8 = 1, 4
+TYPES = {FLOAT: "<f4", 2: "<f8", 3: "<i4", UINT8: "u1", 9: "<i8", 19: "<f2"}
+_MAX_ELEMENTS = 500_000_000
+
+
+@cache
+def _graph_class() -> Any:
+    field, file = descriptor_pb2.FieldDescriptorProto, descriptor_pb2.FileDescriptorProto(name="graph")
+    for message, fields in _MESSAGES.items():
+        described = file.message_type.add(name=message)
+        for name, (number, declared) in fields.items():
+            kind, label = (
+                declared.rstrip("*"),
+                field.LABEL_REPEATED if "*" in declared else field.LABEL_OPTIONAL,
+            )
+            item = described.field.add(name=name, number=number, label=label)
+            if kind in _MESSAGES:
+                item.type, item.type_name = field.TYPE_MESSAGE, f".{kind}"
+            else:
+                item.type = getattr(field, f"TYPE_{kind.upper()}")
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(file)
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Graph"))
+
+
+def parse_nodes(data: bytes) -> list[Any]:
+    try:
+        nodes = list(_graph_class().FromString(data).node)
+    except DecodeError:
+        raise InputError("not a binary GraphDef, or one that is cut short") from None
+    if not nodes or not all(isinstance(node.name, str) and isinstance(node.op, str) for node in nodes):
+        raise InputError("not a frozen GraphDef: it has no nodes. A SavedModel must be converted to .tflite")
+    return nodes
+
+
+def read_attributes(node: Any) -> dict[str, Any]:
+    attributes = {}
+    for entry in node.attr:
+        for field, value in entry.value.ListFields():
+            readers = {"list": lambda item: list(item.i), "shape": _shape, "tensor": _array, "s": _text}
+            attributes[entry.key] = readers[field.name](value) if field.name in readers else value
+    return attributes
+
+
+def _text(value: bytes) -> str:
+    return value.decode(errors="replace")
+
+
+def _shape(shape: Any) -> list[int]:
+    return [dim.size for dim in shape.dim]
+
+
+def _array(tensor: Any) -> NDArray[Any]:
+    shape = _shape(tensor.shape)
+    if tensor.dtype not in TYPES or not 0 <= math.prod(shape) <= _MAX_ELEMENTS:
+        raise InputError(
+            f"a constant has the type {tensor.dtype} and the shape {shape}, which is not supported"
+        )
+    dtype = np.dtype(TYPES[tensor.dtype])
+    if tensor.content:
+        values = np.frombuffer(tensor.content, dtype)
+    else:
+        listed = [*tensor.floats, *tensor.doubles, *tensor.ints, *tensor.longs] or [0]
+        values = np.array(tensor.halves, "<u2").view(dtype) if tensor.halves else np.array(listed, dtype)
+        size = math.prod(shape)  # The last value stands for all that are missing.
+        values = np.pad(values, (0, size - len(values)), "edge") if size else values[:0]
+    return (values.astype(np.float32) if dtype.kind == "f" else values).reshape(shape)

@@ -1,0 +1,157 @@
+"""TensorFlow's operators. Another one is another line in the table."""
+
+import math
+from collections.abc import Callable, Mapping
+from functools import reduce
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from harness.errors import InputError
+from harness.models.tensorflow.graphdef_format import TYPES
+from harness.models.tensorflow.network import Network, Tensor, Window
+
+
+class Call(NamedTuple):
+    inputs: list[Tensor]
+    attributes: Mapping[str, Any]
+    """Those at their default value may be left out."""
+
+    @property
+    def x(self) -> Tensor:
+        return self.inputs[0]
+
+
+Operator = Callable[[Network, Call], Tensor | list[Tensor]]
+
+
+def _window(net: Network, call: Call) -> tuple[Tensor, Window]:
+    a = call.attributes
+    x = net.pad(call.x, np.reshape(a["explicit_paddings"], (4, 2))) if a["padding"] == "EXPLICIT" else call.x
+    return x, Window(a["strides"][1:3], a["padding"] == "SAME", a.get("dilations", [1] * 4)[1:3])
+
+
+def _convolution(net: Network, call: Call) -> Tensor:
+    x, window = _window(net, call)
+    return net.convolution(x, net.value(call.inputs[1]).transpose(3, 2, 0, 1), None, window)
+
+
+def _depthwise(net: Network, call: Call) -> Tensor:
+    (x, window), kernel = _window(net, call), net.value(call.inputs[1])
+    return net.convolution(x, kernel.reshape(*kernel.shape[:2], 1, -1).transpose(3, 2, 0, 1), None, window)
+
+
+def _pool(operator: str) -> Operator:
+    def convert(net: Network, call: Call) -> Tensor:
+        if call.attributes["padding"] == "EXPLICIT" or call.attributes["ksize"][3] != 1:
+            raise InputError(
+                f"'{net.graph.scope}' has explicit padding or pools channels, which is not supported"
+            )
+        x, window = _window(net, call)
+        return net.pool(operator, x, call.attributes["ksize"][1:3], window)
+
+    return convert
+
+
+@np.errstate(all="ignore")
+def _batch_norm(net: Network, call: Call) -> Tensor:
+    if call.attributes.get("is_training", True):
+        raise InputError(f"'{net.graph.scope}' is in training mode; export the graph for inference")
+    gamma, beta, mean, variance = map(net.value, call.inputs[1:])
+    gain = gamma / np.sqrt(variance + np.float32(call.attributes.get("epsilon", 1e-4)))
+    if not np.isfinite(gain).all():
+        raise InputError(f"'{net.graph.scope}' has NaN, infinity or a negative variance")
+    return net.affine(call.x, gain, beta - mean * gain)
+
+
+def _fake_quantise(net: Network, call: Call) -> Tensor:
+    """Weights are rounded as they would be in TFLite. Activations are only kept in range, as there."""
+    a = call.attributes
+    low, high = map(net.value, call.inputs[1:]) if call.inputs[1:] else (a.get("min", -6), a.get("max", 6))
+    first, last = int(a.get("narrow_range", False)), 2 ** a.get("num_bits", 8) - 1
+    scale = np.maximum(np.subtract(high, low, dtype=np.float32) / np.float32(last - first), np.float32(1e-30))
+    zero = np.clip(np.floor(first - low / scale + np.float32(0.5)), first, last)
+    low, high = (first - zero) * scale, (last - zero) * scale
+    if not net.is_constant(call.x):
+        return net.clamp(call.x, low.item(), high.item())
+    steps = np.floor((np.clip(net.value(call.x), low, high) - low) * (1 / scale) + np.float32(0.5))
+    return net.constant((steps * scale + low).astype(np.float32))
+
+
+def _resize(mode: Literal["nearest", "linear"]) -> Operator:
+    def convert(net: Network, call: Call) -> Tensor:
+        corners, centres = (
+            call.attributes.get(key, False) for key in ("align_corners", "half_pixel_centers")
+        )
+        return net.resize(call.x, net.integers(call.inputs[1]), mode, corners, centres)
+
+    return convert
+
+
+def _binary(operator: str) -> Operator:
+    return lambda net, call: reduce(lambda a, b: net.binary(operator, a, b), call.inputs)
+
+
+def _reduction(operator: str) -> Operator:
+    return lambda net, call: net.reduce(
+        operator, call.x, net.integers(call.inputs[1]), call.attributes.get("keep_dims", False)
+    )
+
+
+def _cast(net: Network, call: Call) -> Tensor:
+    dtype = np.dtype(TYPES[call.attributes["DstT"]])
+    if dtype.kind == "f" and not net.is_constant(call.x):
+        return call.x  # Every computed tensor is float32 here.
+    return net.constant(net.value(call.x).astype(np.float32 if dtype.kind == "f" else dtype))
+
+
+def _strided_slice(net: Network, call: Call) -> Tensor:
+    kinds = ("begin", "end", "ellipsis", "new_axis", "shrink_axis")
+    return net.strided_slice(
+        call.x, call.inputs[1:], [call.attributes.get(f"{kind}_mask", 0) for kind in kinds]
+    )
+
+
+OPERATORS: dict[str, Operator] = {
+    "Const": lambda net, call: net.constant(call.attributes["value"]),
+    **dict.fromkeys(("Identity", "IdentityN", "StopGradient"), lambda net, call: call.inputs),
+    "Cast": _cast,
+    "Conv2D": _convolution,
+    "DepthwiseConv2dNative": _depthwise,
+    **dict.fromkeys(("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"), _batch_norm),
+    **{f"FakeQuantWithMinMax{kind}": _fake_quantise for kind in ("Args", "Vars", "VarsPerChannel")},
+    "MaxPool": _pool("MaxPool"),
+    "AvgPool": _pool("AveragePool"),
+    "ResizeNearestNeighbor": _resize("nearest"),
+    "ResizeBilinear": _resize("linear"),
+    **dict.fromkeys(("Add", "AddV2", "AddN", "BiasAdd"), _binary("Add")),
+    "Sub": _binary("Sub"),
+    "Mul": _binary("Mul"),
+    "RealDiv": _binary("Div"),
+    "Maximum": _binary("Max"),
+    "Minimum": _binary("Min"),
+    "Mean": _reduction("ReduceMean"),
+    "Sum": _reduction("ReduceSum"),
+    "Sqrt": lambda net, call: net.unary("Sqrt", call.x),
+    "Rsqrt": lambda net, call: net.unary("Reciprocal", net.unary("Sqrt", call.x)),
+    "Sigmoid": lambda net, call: net.unary("Sigmoid", call.x, (0, 1)),
+    "Tanh": lambda net, call: net.unary("Tanh", call.x, (-1, 1)),
+    "Relu": lambda net, call: net.clamp(call.x, 0, math.inf),
+    "Relu6": lambda net, call: net.clamp(call.x, 0, 6),
+    "LeakyRelu": lambda net, call: net.unary("LeakyRelu", call.x, alpha=call.attributes.get("alpha", 0.2)),
+    "Softmax": lambda net, call: net.softmax(call.x),
+    "Reshape": lambda net, call: net.reshape(call.x, net.integers(call.inputs[1])),
+    "Squeeze": lambda net, call: net.squeeze(call.x, call.attributes.get("squeeze_dims", [])),
+    "ExpandDims": lambda net, call: net.expand_dims(call.x, net.integers(call.inputs[1])[0]),
+    "Transpose": lambda net, call: net.transpose(call.x, net.integers(call.inputs[1])),
+    "ConcatV2": lambda net, call: net.concat(call.inputs[:-1], net.integers(call.inputs[-1])[0]),
+    "Pack": lambda net, call: net.pack(call.inputs, call.attributes.get("axis", 0)),
+    "Split": lambda net, call: net.split(
+        call.inputs[1], net.integers(call.x)[0], call.attributes["num_split"]
+    ),
+    "Pad": lambda net, call: net.pad(call.x, net.value(call.inputs[1])),
+    "Shape": lambda net, call: net.constant(np.array(net.shape(call.x), np.int32)),
+    "Fill": lambda net, call: net.constant(np.broadcast_to(net.value(call.inputs[1]), net.integers(call.x))),
+    "Slice": lambda net, call: net.slice(call.x, net.integers(call.inputs[1]), net.integers(call.inputs[2])),
+    "StridedSlice": _strided_slice,
+}

@@ -1,0 +1,97 @@
+"""From a network that ends in TFLite_Detection_PostProcess to a `Model`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import MISSING, dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from harness.detect.postprocess import Choices
+from harness.detect.preprocess import Preprocess, Triple
+from harness.detect.ssd import DetectionPostProcess, SsdHead
+from harness.errors import InputError
+from harness.models.model import Model, ModelFiles, Outline, Size
+from harness.models.reading import blaming
+from harness.models.static.batching import batched_model
+from harness.models.static.outline import layers_from_graph
+from harness.models.tensorflow.network import Network, Tensor
+
+OPERATOR = "TFLite_Detection_PostProcess"
+
+
+@dataclass(frozen=True)
+class Ssd:
+    """What a reader finds in a file."""
+
+    format: str
+    network: Network
+    inputs: Sequence[Tensor]
+    """The operator's: box encodings, scores and anchors."""
+    attributes: Mapping[str, Any]
+    offsets: Triple = (127.5, 127.5, 127.5)
+    divisors: Triple = (127.5, 127.5, 127.5)
+    names: tuple[str, ...] | None = None
+
+
+Reader = Callable[[Path], Ssd]
+
+
+def model_from_ssd(read: Reader, files: ModelFiles) -> Model:
+    ssd = read(files.path)
+    with blaming(files.path):
+        head, outputs = _head(ssd, files)
+        graph = batched_model(ssd.network.graph, outputs)
+    channels = ssd.network.shape(ssd.network.input)[3]
+    preprocess = Preprocess(
+        *head.size, channels, interpolation="opencv", offsets=ssd.offsets, divisors=ssd.divisors
+    )
+    op = head.op
+    stored = Choices(op.nms_score_threshold, op.nms_iou_threshold, op.max_detections)
+    names = ssd.names[-op.num_classes :] if ssd.names and len(ssd.names) - op.num_classes in (0, 1) else None
+    return Model(graph, preprocess, head, stored, names)
+
+
+def outline_from_ssd(read: Reader, files: ModelFiles) -> Outline:
+    ssd = read(files.path)
+    with blaming(files.path):
+        head, outputs = _head(ssd, files)
+    _, height, width, channels = ssd.network.shape(ssd.network.input)
+    facts = {"format": ssd.format, "classes": head.classes, **vars(head.op)}
+    return Outline((channels, height, width), layers_from_graph(ssd.network.graph, outputs), facts)
+
+
+def _head(ssd: Ssd, files: ModelFiles) -> tuple[SsdHead, list[str]]:
+    net, op = ssd.network, _operator(ssd.attributes)
+    _, height, width, _ = net.shape(net.input)
+    if files.size not in (None, (width, height)):
+        raise InputError(f"its anchors are for {Size(width, height)}, so it cannot run at {files.size}")
+    shapes = list(map(net.shape, ssd.inputs))
+    match shapes:
+        case [(1, boxes, size), (1, rows, columns), (anchors, 4)] if boxes == rows == anchors:
+            op.check_shapes(size, columns)
+        case _:
+            raise InputError(
+                f"{OPERATOR} needs inputs of [1, N, 4], [1, N, classes] and [N, 4], not {shapes}"
+            )
+    if any(map(net.is_constant, ssd.inputs[:2])) or not net.is_constant(ssd.inputs[2]):
+        raise InputError(f"{OPERATOR} needs boxes and scores from the image, and constant anchors")
+    table = net.value(ssd.inputs[2]).astype(np.float32).tobytes()
+    head = SsdHead(op, ((boxes, size), (boxes, columns)), table, (width, height))
+    return head, [x.name for x in ssd.inputs[:2]]
+
+
+def _operator(attributes: Mapping[str, Any]) -> DetectionPostProcess:
+    values: dict[str, Any] = {}
+    for item in fields(DetectionPostProcess):
+        value = attributes.get(item.name, item.default)
+        if not isinstance(value, int | float):
+            raise InputError(f"{OPERATOR} {'lacks' if value is MISSING else 'has no number for'} {item.name}")
+        # The shortest decimal of the same float32, and a finite one, so that results can be written as JSON.
+        limit = float(np.finfo(np.float32).max)
+        values[item.name] = (
+            float(str(np.float32(np.clip(value, -limit, limit)))) if item.type is float else value
+        )
+        if item.type in (int, bool):
+            values[item.name] = int(value) if item.type is int else bool(value)
+    return DetectionPostProcess(**values)
