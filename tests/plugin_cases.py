@@ -9,6 +9,7 @@ from harness.detect import kernels
 from harness.detect.head import Thresholds
 from harness.detect.nms import nms
 from harness.detect.ssd import detection_postprocess
+from harness.detect.table import Column, Level, TableHead, table_detections
 from harness.detect.yolo import deepstream_rows, yolo_detections
 from harness.gpu.program import Plugin
 from tests.support import make_head, random_outputs, ssd_inputs, ssd_operator
@@ -110,6 +111,42 @@ def ssd(shape=(), change=None, dtype="float32", **attributes):
     return case
 
 
+def rows(boxes, widths, change=None, dtype="float32", thresholds=(), **layout):
+    """Outputs with a row for each box. Unless `layout` says otherwise, four columns of a box come first."""
+    shapes = tuple((width, boxes) if layout.get("transposed") else (boxes, width) for width in widths)
+    head = TableHead(boxes, shapes, None, **{"geometry": Column(0, 0), "scores": Column(0, 4), **layout})
+
+    def case(batch=1, seed=0):
+        rng, chosen = np.random.default_rng(seed), Thresholds(**dict(thresholds))
+        tables = [rng.normal(-5, 2.6, (batch, boxes, width)) for width in widths]
+        if head.activation == "none":
+            tables = [1 / (1 + np.exp(-table)) for table in tables]
+        geometry = rng.uniform(0, 3 if head.levels else 100, (batch, boxes, 4))
+        geometry[..., 2:] += geometry[..., :2] * (head.box_format == "corners")
+        tables[head.geometry.output][..., head.geometry.first :][..., :4] = geometry
+        if head.label:
+            tables[head.label.output][..., head.label.first] = rng.integers(-1, 6, (batch, boxes))
+        for table in tables if change else ():
+            change(table)
+        inputs = [np.ascontiguousarray(x.transpose(0, 2, 1) if head.transposed else x, dtype) for x in tables]
+
+        def reference(image):
+            found = table_detections([raw[image].astype(np.float32) for raw in inputs], head, chosen)
+            return padded(found, chosen.max_detections)
+
+        return Case(kernels.table_plugin(head, chosen, dtype), inputs, reference)
+
+    return case
+
+
+def rounded(table):
+    table[...] = table.round(1)
+
+
+V5 = {"objectness": Column(0, 4), "scores": Column(0, 5), "box_format": "centre"}
+GRID = {**V5, "box_format": "grid", "levels": (Level(8, 12, 20), Level(16, 6, 10), Level(32, 3, 5))}
+QUERIES = {"geometry": Column(1, 0), "scores": Column(0, 0), "box_format": "centre", "unit": (6.4, 4.8)}
+BEST = {"multi_label": False}
 REGULAR = {"use_regular_nms": True, "max_detections": 100}
 CASES = {
     "yolo": yolo(make_head(), -5),
@@ -144,6 +181,22 @@ CASES = {
     "nms, equal scores": table(4000, 2, 40, iou=0.1),
     "nms, one box": table(1, 1, 5),
     "nms, 1000 classes": table(100, 1000, 0, score=0),
+    "table, yolov5": rows(6300, [85], **V5),
+    "table, yolov5, best class, not finite": rows(1001, [9], not_finite, thresholds=BEST, **V5),
+    "table, yolov8": rows(2100, [84], transposed=True, box_format="centre"),
+    "table, yolov8, fp16, best of 200": rows(
+        333, [204], rounded, "float16", {**BEST, "class_agnostic": True}, transposed=True
+    ),
+    "table, yolox": rows(315, [25], **GRID),
+    "table, yolox, not finite": rows(315, [6], not_finite, thresholds={"score": 0}, **GRID),
+    "table, labels": rows(3000, [6], label=Column(0, 5), thresholds={"iou": 0.3}),
+    "table, labels apart, not finite": rows(
+        300, [1, 4, 1], not_finite, geometry=Column(1, 0), scores=Column(2, 0), label=Column(0, 0)
+    ),
+    "table, detr": rows(100, [92, 4], activation="softmax", thresholds={**BEST, "iou": 1}, **QUERIES),
+    "table, softmax, not finite": rows(70, [4, 4], not_finite, activation="softmax", **QUERIES),
+    "table, rtdetr": rows(300, [80, 4], activation="sigmoid", thresholds={"iou": 1}, **QUERIES),
+    "table, no candidates": rows(1, [5], thresholds={"score": 1}),
     "ssd, fast": ssd(),
     "ssd, fast, three classes, fp16": ssd(
         {"size": 6}, dtype="float16", max_classes_per_detection=3, max_detections=70
@@ -168,6 +221,7 @@ SAMPLE = {
         "yolo, new_coords, fp16",
         "deepstream",
         "nms",
+        "table, yolox",
         "ssd, fast, three classes, fp16",
         "ssd, regular",
     )

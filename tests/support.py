@@ -9,13 +9,18 @@ import onnxruntime
 
 from harness.detect.head import Head, YoloGrid
 from harness.detect.ssd import DetectionPostProcess
+from harness.models.darknet.activations import ACTIVATIONS
 
 ROOT = Path(__file__).parent.parent
 SHAPES_CFG = ROOT / "harness/models/embedded/shapes-tiny.cfg"
+SSD_FILES = ROOT / "tests/data/ssd"
+"""Written by tools/make_ssd_fixtures.py."""
 BRIEF = {"images": 4, "warmup_seconds": 0, "samples": 3}
 """Timing settings for tests that are not about time."""
 DARKNET_AP = {"yolo-fastest-1.1": 0.1403, "yolo-fastest-1.1-xl": 0.1956, "yolov3-tiny": 0.1969}
 """From Darknet's `detector valid` and pycocotools, on the 206 shared images."""
+OTHER_AP = {"yolox-nano": (0.2891, 0.003), "ssd-mobilenet-v1": (0.1825, 0.01)}
+"""With a tolerance: from ONNX Runtime with OpenCV, and from LiteRT in uint8, on the same images."""
 
 
 def cli(*arguments, cwd=None, status=0):
@@ -40,6 +45,23 @@ def write_weights(path, values, old_header=False):
     header = struct.pack("<4i", 0, 1, 0, 0) if old_header else struct.pack("<3iQ", 0, 2, 5, 0)
     path.write_bytes(header + np.asarray(values, "<f4").tobytes())
     return path
+
+
+def every_layer_cfg():
+    """A network with each kind of node that Darknet's layers and activations become."""
+    layers = """[net] width=32 height=24 channels=3 [Focus] [conv] filters=8 size=3 pad=1 activation=leaky
+        [deconv] filters=8 size=4 stride=2 padding=1 activation=linear [batchnorm]
+        [upsample] stride=-2 [reorg] stride=2
+        [maxpool] maxpool_depth=1 out_channels=8 [local_avgpool] size=2 stride=1 [upsample] [reorg3d] stride=2
+        [conv] filters=8 activation=linear [shortcut] from=-4 weights_type=per_channel
+        weights_normalization=relu
+        [implicit] filters=4 [route] layers=-2 [avgpool] [route] layers=-1,-3 [conv] filters=8
+        [scale_channels] from=-6"""
+    trunk = layers.count("[") - 2
+    names = [name for name in ACTIVATIONS if name != "linear"]
+    layers += "".join(f" [route] layers={trunk} [activation] activation={name}" for name in names)
+    layers += f" [route] layers={','.join(str(trunk + 2 + 2 * index) for index in range(len(names)))}"
+    return "\n".join(f"{layers} [conv] filters=7 activation=linear [yolo] anchors=9,7 classes=2".split())
 
 
 def run_graph(graph, tensor):

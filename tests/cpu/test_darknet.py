@@ -173,6 +173,7 @@ def test_both_headers_give_the_same_graph(tmp_path):
 def test_cfg_as_people_save_it(tmp_path):
     clean = NET + conv() + head()
     messy = "\ufeff; note\n" + clean.replace("size=3", "size = 3 # é\nsize=5").replace("\n", "\r\n  ")
+    messy = messy.replace("[yolo]", "[yolo] ; head").replace("9,7", "9,7,")
     assert load_text(tmp_path, messy) == load_text(tmp_path, clean)
 
 
@@ -192,7 +193,7 @@ def test_nms_kind(keys, beta, tmp_path):
     ("text", "message"),
     [
         ("", "not a Darknet cfg"),
-        ("<!DOCTYPE html>", ":1: expected a Darknet cfg"),
+        ("Not Found", ":1: expected a Darknet cfg"),
         (NET + conv(), "no .yolo. or .region. section"),
         (NET + "[lstm]\n", ":5: .lstm. is not a supported layer"),
         (NET + conv(xnor=1), ":11: .* xnor=1 is not supported"),
@@ -204,6 +205,11 @@ def test_nms_kind(keys, beta, tmp_path):
         (NET + conv(filters=10**9), "more than 500,000,000 weights"),
         (NET + conv() + section("route", layers=3), "layers=3 is not an earlier layer"),
         (NET + conv() + conv(stride=2) + section("route", layers="0,1"), "different sizes"),
+        (NET + conv() + section("route", layers="-1,"), ":12: .*only numbers"),
+        (NET + conv() + section("route", layers=-1, axis=1), ":13: .*axis=1 is not supported"),
+        (NET + conv(dontload=1), ":11: .*dontload=1 is not supported"),
+        (NET + conv() + conv(share_index=0), ":17: .*not a convolution like it"),
+        (NET + section("deconvolutional", groups=3), ":6: .*groups=3 is not supported"),
         (NET + head() + conv(), "reads the output of a head"),
         (NET + head().replace("classes=2", "classes=3"), "need filters=16"),
         (NET + head().replace("0,2", "0,3"), "mask must choose"),
@@ -220,7 +226,7 @@ def test_bad_cfg(text, message, tmp_path):
         (lambda data: data[:-4], "too short.* needs 108976 values, but it holds 108975"),
         (lambda data: data + bytes(4), "too long.* holds 108977"),
         (lambda data: data + bytes(1), "too long.*1 stray bytes"),
-        (lambda data: b"", "too short"),
+        (lambda data: data[:10], "too short"),
         (lambda data: b"version https://git-lfs.github.com/spec/v1", "not a Darknet weights file"),
         (lambda data: data[:-4] + b"\xff" * 4, "NaN"),
     ],

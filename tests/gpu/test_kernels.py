@@ -1,16 +1,19 @@
 """The kernels must equal the NumPy references bit for bit. Run these under compute-sanitizer too."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
-from harness.detect.preprocess import Preprocess, tensor_from_image
+from harness.detect.preprocess import ULTRALYTICS, Preprocess, tensor_from_image
 from tests.plugin_cases import CASES
 
 pytest.importorskip("cuda.bindings", reason="needs cuda-bindings")
 from harness.gpu.feeder import Feeder
 from harness.gpu.launcher import AttachedPlugin
+from harness.gpu.memory import upload
 from harness.gpu.streams import Graph
-from tests.gpu.device import spoil, upload
+from tests.gpu.device import spoil
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -28,7 +31,17 @@ def test_plugin(name, stream):
 
 
 @pytest.mark.parametrize(
-    "preprocess", [Preprocess(416, 416), Preprocess(75, 50, letterbox=True), Preprocess(32, 48, channels=1)]
+    "preprocess",
+    [
+        Preprocess(416, 416),
+        Preprocess(75, 50, letterbox=True),
+        Preprocess(32, 48, channels=1),
+        ULTRALYTICS,
+        replace(
+            ULTRALYTICS, width=75, centred=False, bgr=True, offsets=(1, 2.5, 3), divisors=(58.4, 57.1, 1)
+        ),
+        replace(ULTRALYTICS, width=32, height=48, channels=1, letterbox=False, offsets=(9, 9, 9)),
+    ],
 )
 def test_preprocessing(preprocess, stream):
     rng = np.random.default_rng(0)

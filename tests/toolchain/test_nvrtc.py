@@ -4,7 +4,7 @@ from harness import HarnessError
 from harness.detect.kernels import preprocess_program
 from harness.detect.preprocess import Preprocess
 from harness.gpu.program import Program
-from tests.plugin_cases import SAMPLE
+from tests.plugin_cases import CASES, SAMPLE
 
 pytest.importorskip("cuda.bindings", reason="needs cuda-bindings and NVRTC")
 from harness.gpu.nvrtc import cubin_from_program
@@ -22,6 +22,11 @@ def test_kernels_compile(name, capability):
     cubin = cubin_from_program(PROGRAMS[name], capability)
     assert cubin.startswith(b"\x7fELF")
     assert all(f".text.{launch.kernel}".encode() in cubin for launch in PROGRAMS[name].launches)
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name.startswith("table")])
+def test_every_kind_of_table_compiles(name):
+    assert cubin_from_program(CASES[name]().plugin.program, (9, 0)).startswith(b"\x7fELF")
 
 
 def test_a_compiler_error_is_reported():

@@ -8,6 +8,8 @@ from harness.backends.base import BuildOptions, EngineSpec, Platform, Profile
 from harness.models import load_model
 from harness.models.model import ModelFiles
 from harness.precision import graph_at_precision
+from tests.onnx_models import save, tiny_end2end
+from tests.support import SSD_FILES, every_layer_cfg
 
 pytest.importorskip("tensorrt_rtx", reason="needs TensorRT-RTX")
 PLATFORM = Platform("tensorrt-rtx", "cuda_events", "none", {"compute_capability": "8.9"}, True)
@@ -37,10 +39,43 @@ def test_the_embedded_model_builds(precision, profile):
         "cfgs/darknet/yolov4-tiny",
         "cfgs/darknet/yolov4-csp-s-mish",
         "cfgs/darknet/yolov7-tiny",
+        "cfgs/darknet/yolov2",
+        "cfgs/darknet/Gaussian_yolov3_BDD",
+        "cfgs/darknet/yolov4",
+        "cfgs/darknet/enet-coco",
+        "cfgs/darknet/csresnext50-panet-spp",
+        "cfgs/darknet/yolov4-sam-mish-csp-reorg-bfm",
+        "cfgs/yolor/yolor_p6",
     ],
 )
 def test_each_family_builds(name, shared):
     assert engine_size(ModelFiles(shared / f"{name}.cfg"), "fp16", Profile(1, 2, 4)) > 600_000
+
+
+@pytest.mark.parametrize("name", ["yolox-nano", "ssd-mobilenet-v1"])
+def test_the_zoos_other_formats_build(name, coco):
+    assert engine_size(zoo.MODELS[name].files(), "fp16", Profile(1, 2, 4)) > 1_500_000
+
+
+@pytest.mark.parametrize(
+    "path",
+    [*sorted(SSD_FILES.glob("*.pb")), SSD_FILES / "efficientdet_int8.tflite"],
+    ids=lambda path: path.name,
+)
+def test_each_ssd_family_builds(path):
+    assert engine_size(ModelFiles(path), "fp16", Profile(1, 2, 4)) > 5000
+
+
+def test_an_export_that_was_made_batchable_builds(tmp_path):
+    assert (
+        engine_size(ModelFiles(save(tiny_end2end(), tmp_path), layout="end2end"), "fp16", Profile(1, 2, 4))
+        > 5000
+    )
+
+
+def test_every_darknet_layer_builds(tmp_path):
+    (tmp_path / "every.cfg").write_text(every_layer_cfg())
+    assert engine_size(ModelFiles(tmp_path / "every.cfg", dialect="darknet"), "fp16", Profile(1, 2, 4)) > 5000
 
 
 def test_fp16_halves_the_weights(shared):
