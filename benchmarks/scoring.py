@@ -8,7 +8,6 @@ The exit status is 1 if one is missed.
 import argparse
 import json
 import math
-import re
 import sys
 import tempfile
 from collections import defaultdict
@@ -19,6 +18,7 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.memory import peak_memory_gb
 from harness.backends import get_backend
 from harness.backends.cache import build_engine
 from harness.child import run_in_child
@@ -53,10 +53,6 @@ def write_repeated(source: Path, count: int, target: Path) -> None:
         for box in boxes[image["id"]]:
             annotations.append({**box, "id": len(annotations) + 1, "image_id": index + 1})
     target.write_text(json.dumps({"info": {}, **content, "images": images, "annotations": annotations}))
-
-
-def peak_memory_gb() -> float:
-    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / 1e9
 
 
 def with_harness(job: Job, report: Reporter) -> dict[str, float]:

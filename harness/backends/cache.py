@@ -13,7 +13,7 @@ from harness.backends import get_backend
 from harness.backends.base import EngineSpec
 from harness.console import Reporter
 from harness.errors import HarnessError
-from harness.files import cache_dir, content_key, file_digest, plugin_sources, staged, write_json
+from harness.files import cache_dir, content_key, file_digest, plugin_sources, staged_folder, write_json
 from harness.models import load_model
 from harness.models.model import ModelFiles
 from harness.precision import graph_at_precision
@@ -58,7 +58,7 @@ def build_engine(job: tuple[ModelFiles, EngineSpec], report: Reporter) -> Cached
         start = time.perf_counter()
         engine = backend.build(graph, spec)
         build_s = time.perf_counter() - start
-        with staged(folder) as temporary:
+        with staged_folder(folder) as temporary:
             record = {"build_s": build_s, "sha256": hashlib.sha256(engine).hexdigest(), **asdict(spec)}
             write_json(temporary / "engine.json", record)
             (temporary / "engine.bin").write_bytes(engine)

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import onnx
 from numpy.typing import ArrayLike, DTypeLike
-from onnx import helper, numpy_helper
+from onnx import helper
 
+from harness.initializers import add_initializer
 from harness.models.model import INPUT, head_name
 
 OPSET = 17  # The highest that TensorRT 8.6 reads.
@@ -35,7 +36,7 @@ class Graph:
 
     def constant(self, value: ArrayLike, dtype: DTypeLike = np.float32) -> str:
         name = f"{self.scope}/constant{len(self.model.graph.initializer)}"
-        self.model.graph.initializer.append(numpy_helper.from_array(np.asarray(value, dtype), name))
+        add_initializer(self.model.graph, name, np.asarray(value, dtype))
         return name
 
     def by_channel(self, values: ArrayLike) -> str:

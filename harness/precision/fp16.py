@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from harness.initializers import add_initializer
 from harness.precision.decoding import decoding_outputs
 
 _SUFFIX = "/fp16"
@@ -42,7 +43,7 @@ def fp16_from_fp32(source: onnx.ModelProto) -> onnx.ModelProto:
         if kind not in known:
             if name in constants:
                 values = numpy_helper.to_array(constants[name]).astype(helper.tensor_dtype_to_np_dtype(kind))
-                graph.initializer.append(numpy_helper.from_array(values, name_for(name, kind)))
+                add_initializer(graph, name_for(name, kind), values)
             else:
                 (other,) = known.values()
                 graph.node.append(

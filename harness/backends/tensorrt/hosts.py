@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import helper
 
 from harness.backends.base import HostName, Platform
 from harness.errors import HarnessError
 from harness.files import cache_dir, content_key, plugin_sources, shipped_dir, staged, user_path
 from harness.gpu.program import Plugin
 from harness.gpu.recipe import recipe_from_plugin, words_from_recipe
+from harness.initializers import add_initializer
 
 if TYPE_CHECKING:
     from harness.backends.tensorrt.library import Library
@@ -35,8 +36,7 @@ def graph_with_plugin(graph: bytes, plugin: Plugin, platform: Platform) -> bytes
     inputs = [output.name for output in model.graph.output]
     for data in plugin.constants:
         name = f"{plugin.name}/constant{len(inputs)}"
-        values = np.frombuffer(data, plugin.inputs[len(inputs)])
-        model.graph.initializer.append(numpy_helper.from_array(values, name))
+        add_initializer(model.graph, name, np.frombuffer(data, plugin.inputs[len(inputs)]))
         inputs.append(name)
     node = helper.make_node(
         plugin.name,

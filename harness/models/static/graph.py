@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from onnx import TensorProto, helper, numpy_helper
 
 from harness.errors import HarnessError, InputError
+from harness.initializers import add_initializer
 from harness.models.graph import OPSET
 from harness.models.model import INPUT, head_name
 from harness.sessions import run_once
@@ -130,7 +131,8 @@ class StaticGraph:
         constants = dict.fromkeys(name for node in nodes for name in node.inputs if name in self.values)
         if sum(self.values[name].size for name in constants) > _MAX_ELEMENTS:
             raise InputError(f"it has more than {_MAX_ELEMENTS:,} weights, the most that ONNX holds")
-        graph.initializer.extend(numpy_helper.from_array(self.values[name], name) for name in constants)
+        for name in constants:
+            add_initializer(graph, name, self.values[name])
         return model
 
     def _name(self, kind: str) -> str:
