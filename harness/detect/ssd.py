@@ -48,7 +48,8 @@ class DetectionPostProcess:
     @property
     def thresholds(self) -> Thresholds:
         """Here a score equal to the threshold passes, which is to exceed the float32 just below it."""
-        below = float(np.nextafter(np.float32(self.nms_score_threshold), np.float32(-np.inf)))
+        with np.errstate(over="ignore"):
+            below = float(np.nextafter(np.float32(self.nms_score_threshold), np.float32(-np.inf)))
         regular = self.use_regular_nms
         return Thresholds(
             below, self.nms_iou_threshold, self.max_detections, regular, class_agnostic=not regular

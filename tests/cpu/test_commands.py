@@ -7,7 +7,9 @@ import PIL.Image
 import pytest
 
 import harness
+from harness import InputError
 from harness.data.scenes import draw_scene
+from harness.files import filled_folder
 from harness.report.figures import accuracy_against_latency, pareto_front, throughput_against_batch
 from tests.support import ROOT, SHAPES_CFG, cli, small_experiment
 
@@ -112,3 +114,15 @@ def test_the_reference_results_open_and_are_what_their_page_shows():
     folder = ROOT / "results/reference"
     assert harness.load(folder)["status"].to_list() == ["ok"] * 16
     assert cli("show", folder, "--format", "markdown").stdout in (folder / "README.md").read_text()
+
+
+def test_exported_files_join_a_folder_without_replacing_any(tmp_path):
+    with filled_folder(tmp_path) as temporary:
+        (temporary / "model.engine").write_text("ours")
+        (tmp_path / "notes.txt").write_text("theirs")
+    with pytest.raises(InputError, match=r"notes\.txt has appeared"), filled_folder(tmp_path) as temporary:
+        (temporary / "notes.txt").write_text("ours")
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {
+        "model.engine": "ours",
+        "notes.txt": "theirs",
+    }

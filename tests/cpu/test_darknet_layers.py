@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -48,6 +49,8 @@ def check(net, files):
     model = load_model(files)
     onnx.checker.check_model(model.graph, full_check=True)
     onnx.checker.check_model(graph_at_precision(model.graph, "fp16"), full_check=True)
+    counted = format_of(files.path).outline(replace(files, weights=None, dialect=net.dialect))
+    assert sum(layer.weights for layer in counted.layers) == sum(array.size for array in net.binary)
     (raw,) = run_graph(model.graph, np.stack([-net.image, net.image]))
     expected = sigmoid(net.x) if net.dialect == "yolor" else net.x
     np.testing.assert_allclose(raw[1], expected, atol=3e-5 * max(1, np.abs(expected).max()), err_msg=net.cfg)

@@ -23,6 +23,7 @@ def test_defaults(tmp_path):
         "batch": [1],
         "profile": ["static"],
         "plugins": ["auto"],
+        "size": None,
     }
     assert experiment.postprocess.model_dump() == {
         "score": 0.001,

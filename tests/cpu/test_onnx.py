@@ -91,8 +91,6 @@ def test_a_layout_is_inferred_only_where_it_is_plain(form, metadata, outcome, tm
 @pytest.mark.parametrize(
     ("form", "layout", "metadata", "message"),
     [
-        ("yolov8", "yolov5", {}, "9 boxes of 126 columns"),
-        ("yolox", "yolov8", {}, "10 boxes of 126 columns"),
         ("yolov5", "yolox", {}, "378 boxes are not the cells"),
         ("yolov5", "deepstream", {}, "too many or too few columns"),
         ("yolov8", "detr", {}, "do not fit the layout detr"),
@@ -103,6 +101,21 @@ def test_a_layout_is_inferred_only_where_it_is_plain(form, metadata, outcome, tm
 def test_a_wrong_layout_is_refused(form, layout, metadata, message, tmp_path):
     with pytest.raises(InputError, match=message):
         load(constant_export(planted(form), metadata=metadata), tmp_path, layout=layout)
+
+
+def test_a_layout_that_looks_wrong_is_pointed_out(tmp_path, capsys):
+    table = np.zeros((8400, 9))
+    with pytest.raises(InputError, match="9 boxes of 8400 columns"):
+        load(constant_export({"y": table}, inputs="float[1,3,640,640] x"), tmp_path, layout="yolov8")
+    load(constant_export(planted("yolov8")), tmp_path, layout="yolov5")
+    assert "read with the layout yolov5, but it looks like yolov8" in capsys.readouterr().err
+
+
+def test_outputs_need_not_depend_on_the_image(tmp_path):
+    source = parse("y = Identity(t)", t=planted("end2end")["output0"][None])
+    model = load(source, tmp_path, layout="end2end")
+    assert detections(model).classes.tolist() == [2, 2, 0]
+    assert run_graph(graph_at_precision(model.graph, "fp16"), IMAGES)[0].shape == (3, 100, 6)
 
 
 def usual_input(image, layout):

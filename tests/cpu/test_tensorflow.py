@@ -91,6 +91,14 @@ def test_detections_agree_with_litert(path):
     np.testing.assert_allclose(found.boxes, boxes[rows][:, [1, 0, 3, 2]] * (50, 38, 50, 38), atol=1e-3)
 
 
+@pytest.mark.parametrize("path", GRAPHS, ids=lambda path: path.stem)
+def test_folding_repeats_no_convolution(path):
+    """A convolution that ran twice would give the right boxes and the wrong time."""
+    source = [node.op for node in _graph_class().FromString(path.read_bytes()).node]
+    ours = [node.op_type for node in load_model(ModelFiles(path)).graph.graph.node]
+    assert ours.count("Conv") == source.count("Conv2D") + source.count("DepthwiseConv2dNative")
+
+
 def test_stored_limits_give_way_to_those_that_are_set():
     model = load_model(ModelFiles(SSD_FILES / "mobiledet.pb"))
 

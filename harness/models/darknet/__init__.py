@@ -15,21 +15,20 @@ from harness.models.model import Model, ModelFiles, Outline
 
 
 def model_from_darknet(files: ModelFiles) -> Model:
-    network, preprocess = _convert(files, Weights(files.path, files.weights))
+    network, preprocess = _convert(files, Weights)
     return Model(network.graph.model, preprocess, _head(network))
 
 
 def outline_from_darknet(files: ModelFiles) -> Outline:
     """Weights are not needed, but are checked if given."""
-    network, preprocess = _convert(
-        files, (Weights if files.weights else CountedWeights)(files.path, files.weights)
-    )
+    network, preprocess = _convert(files, Weights if files.weights else CountedWeights)
     facts = {"format": "darknet", "dialect": network.dialect}
     return Outline(preprocess.shape, tuple(network.layers), {**facts, "classes": _head(network).classes})
 
 
-def _convert(files: ModelFiles, weights: Weights) -> tuple[Network, Preprocess]:
+def _convert(files: ModelFiles, reader: type[Weights]) -> tuple[Network, Preprocess]:
     net, *sections = read_cfg(files.path)
+    weights = reader(files.path, files.weights)
     dialect = files.dialect or infer_dialect(files.path, sections, weights)
     if dialect == "yolor":
         net, *sections = (section.with_last_values() for section in (net, *sections))

@@ -14,6 +14,8 @@ from harness.models.onnx.layouts import BUILT_IN, Layout, Place
 from harness.models.static.graph import Dims
 
 _STRIDES = ((8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32), (16, 32))
+_MANY_COLUMNS = 500
+"""More than this, if they also number a grid's cells, show that the table lies the other way."""
 
 
 @dataclass(frozen=True)
@@ -144,7 +146,7 @@ def _check(head: TableHead, columns: Mapping[str, Column], evidence: Evidence) -
     if used != present or head.label_limit < 1:
         raise InputError("they have too many or too few columns")
     width = head.width(head.scores.output)
-    if width > head.boxes and evidence.has_grids(width) and not evidence.has_grids(head.boxes):
+    if width > max(head.boxes, _MANY_COLUMNS) and evidence.has_grids(width):
         raise InputError(f"that would make {head.boxes} boxes of {width} columns")
     if head.box_format == "grid" and not head.levels:
         raise InputError(f"{head.boxes} boxes are not the cells of strides 8, 16 and 32 at {evidence.size}")

@@ -175,6 +175,8 @@ def _constant(graph: StaticGraph, key: str, value: Any) -> str:
 def _apply(
     graph: StaticGraph, node: onnx.NodeProto, inputs: list[str], attributes: dict[str, Any]
 ) -> Sequence[str]:
+    if node.op_type == "Dropout":
+        return inputs[:1]
     if node.op_type == "CastLike":
         return [graph.add("Cast", inputs[0], to=graph.element_type(inputs[1]))]
     if node.op_type == "Cast" and attributes.get("to") in _HALVES:

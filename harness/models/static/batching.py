@@ -111,7 +111,7 @@ def _padded(shape: Dims, rank: int) -> Dims:
 
 
 def _reshape(b: _Batcher, node: Node) -> None:
-    if not b.varies(node.inputs[0]) or len(node.outputs) > 1:
+    if not b.varies(node.inputs[0]):
         raise _refusal(node, "is not a plain change of shape")
     b.views[node.outputs[0]] = b.views[node.inputs[0]]
 

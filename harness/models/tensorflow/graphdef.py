@@ -1,5 +1,6 @@
 """A frozen GraphDef, from its image placeholder to its TFLite_Detection_PostProcess node."""
 
+from collections import Counter
 from collections.abc import Mapping
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
@@ -23,6 +24,7 @@ def read_graphdef(path: Path) -> Ssd:
         image = read_attributes(images[0])
         net = Network(image.get("shape", []))
         results = {images[0].name: [net.input]}
+        readers = Counter(name for node in (*nodes, last) for name, _ in _sources(node))
 
         def inputs(node: Any) -> list[Tensor]:
             return [results[name][index] for name, index in _sources(node)]
@@ -33,7 +35,8 @@ def read_graphdef(path: Path) -> Ssd:
             if attributes.get("data_format", "NHWC") != "NHWC":
                 raise InputError(f"the {node.op} '{node.name}' is not NHWC")
             result = OPERATORS[node.op](net, Call(inputs(node), attributes))
-            results[node.name] = result if isinstance(result, list) else [result]
+            outputs = result if isinstance(result, list) else [result]
+            results[node.name] = [y.read_by(readers[node.name]) for y in outputs]
         raw = ((0.0, 0.0, 0.0), (1.0, 1.0, 1.0)) if image.get("dtype") == UINT8 else ()
         return Ssd("graphdef", net, inputs(last), read_attributes(last), *raw)
 

@@ -98,13 +98,6 @@ def _reduction(operator: str) -> Operator:
     )
 
 
-def _cast(net: Network, call: Call) -> Tensor:
-    dtype = np.dtype(TYPES[call.attributes["DstT"]])
-    if dtype.kind == "f" and not net.is_constant(call.x):
-        return call.x  # Every computed tensor is float32 here.
-    return net.constant(net.value(call.x).astype(np.float32 if dtype.kind == "f" else dtype))
-
-
 def _strided_slice(net: Network, call: Call) -> Tensor:
     kinds = ("begin", "end", "ellipsis", "new_axis", "shrink_axis")
     return net.strided_slice(
@@ -115,7 +108,7 @@ def _strided_slice(net: Network, call: Call) -> Tensor:
 OPERATORS: dict[str, Operator] = {
     "Const": lambda net, call: net.constant(call.attributes["value"]),
     **dict.fromkeys(("Identity", "IdentityN", "StopGradient"), lambda net, call: call.inputs),
-    "Cast": _cast,
+    "Cast": lambda net, call: net.cast(call.x, np.dtype(TYPES[call.attributes["DstT"]])),
     "Conv2D": _convolution,
     "DepthwiseConv2dNative": _depthwise,
     **dict.fromkeys(("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"), _batch_norm),
@@ -143,6 +136,7 @@ OPERATORS: dict[str, Operator] = {
     "Reshape": lambda net, call: net.reshape(call.x, net.integers(call.inputs[1])),
     "Squeeze": lambda net, call: net.squeeze(call.x, call.attributes.get("squeeze_dims", [])),
     "ExpandDims": lambda net, call: net.expand_dims(call.x, net.integers(call.inputs[1])[0]),
+    "BroadcastTo": lambda net, call: net.broadcast(call.x, net.integers(call.inputs[1])),
     "Transpose": lambda net, call: net.transpose(call.x, net.integers(call.inputs[1])),
     "ConcatV2": lambda net, call: net.concat(call.inputs[:-1], net.integers(call.inputs[-1])[0]),
     "Pack": lambda net, call: net.pack(call.inputs, call.attributes.get("axis", 0)),

@@ -1,5 +1,6 @@
 """A .tflite file as a float network. Quantised weights are dequantised, and activations kept in range."""
 
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -40,6 +41,9 @@ class _Reader:
         self._image = self._item(self._graph, "Tensors", self._graph.Inputs(0))
         self._net = Network(_listed(self._image.ShapeAsNumpy()))
         self._tensors = {self._graph.Inputs(0): self._net.input}
+        self._readers = Counter(
+            index for _, item in self._operators() for index in _listed(item.InputsAsNumpy())
+        )
 
     @staticmethod
     def _item(table: Any, vector: str, index: int) -> Any:
@@ -101,15 +105,16 @@ class _Reader:
             options.Init(table.Bytes, table.Pos)
         indices = _listed(operator.OutputsAsNumpy())
         targets = [self._item(self._graph, "Tensors", index) for index in indices]
+        call = Call(self._inputs(operator), options, list(map(self._type, targets)))
         try:
-            result = OPERATORS[name](self._net, Call(self._inputs(operator), options, len(indices)))
+            result = OPERATORS[name](self._net, call)
         except AttributeError:
             raise InputError(f"the file is damaged: '{self._net.graph.scope}' lacks its options") from None
         fused = getattr(options, "FusedActivationFunction", lambda: 0)()
         for index, target, y in zip(
             indices, targets, result if isinstance(result, list) else [result], strict=True
         ):
-            self._tensors[index] = self._limited(y, fused, target)
+            self._tensors[index] = self._limited(y, fused, target).read_by(self._readers[index])
 
     def _limited(self, y: Tensor, fused: int, target: Any) -> Tensor:
         """Apply the fused activation, and the range of a quantised tensor, in which a ReLU6 may be hidden."""

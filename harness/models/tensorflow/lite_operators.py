@@ -17,7 +17,7 @@ _SAME = 0
 class Call(NamedTuple):
     inputs: list[Tensor]
     options: Any
-    outputs: int
+    output_types: list[np.dtype[Any]]
 
     @property
     def x(self) -> Tensor:
@@ -113,13 +113,15 @@ OPERATORS: dict[str, Operator] = {
     "HARD_SWISH": lambda net, call: net.hard_swish(call.x),
     "SOFTMAX": _softmax,
     **dict.fromkeys(("QUANTIZE", "DEQUANTIZE"), lambda net, call: call.x),  # Every tensor is already real.
+    "CAST": lambda net, call: net.cast(call.x, call.output_types[0]),
     "RESHAPE": _reshape,
     "SQUEEZE": _squeeze,
     "EXPAND_DIMS": lambda net, call: net.expand_dims(call.x, net.integers(call.inputs[1])[0]),
+    "BROADCAST_TO": lambda net, call: net.broadcast(call.x, net.integers(call.inputs[1])),
     "TRANSPOSE": lambda net, call: net.transpose(call.x, net.integers(call.inputs[1])),
     "CONCATENATION": lambda net, call: net.concat(call.inputs, call.options.Axis()),
     "PACK": lambda net, call: net.pack(call.inputs, call.options.Axis()),
-    "SPLIT": lambda net, call: net.split(call.inputs[1], net.integers(call.x)[0], call.outputs),
+    "SPLIT": lambda net, call: net.split(call.inputs[1], net.integers(call.x)[0], len(call.output_types)),
     "PAD": lambda net, call: net.pad(call.x, net.value(call.inputs[1])),
     "SHAPE": lambda net, call: net.constant(np.array(net.shape(call.x), np.int32)),
     "SLICE": lambda net, call: net.slice(call.x, net.integers(call.inputs[1]), net.integers(call.inputs[2])),

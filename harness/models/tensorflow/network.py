@@ -25,7 +25,10 @@ class Tensor:
     bounds: Bounds = UNBOUNDED
     """Its values are known to lie within these."""
     convolution: Node | None = None
-    """The node that computes it, if that is a convolution."""
+    """The convolution that computes it, if the tensor's only reader may fold itself into that."""
+
+    def read_by(self, readers: int) -> "Tensor":
+        return self if readers == 1 else replace(self, convolution=None)
 
 
 @dataclass(frozen=True)
@@ -62,14 +65,20 @@ class Network:
 
     def plain(self, x: Tensor) -> str:
         """Return the tensor with its axes in the source's order."""
-        return self.graph.add("Transpose", x.name, perm=_TO_NHWC) if x.planar else x.name
+        return self._permuted(x.name, _TO_NHWC) if x.planar else x.name
 
     def planar(self, x: Tensor) -> str:
         """Return the tensor as NCHW. One of fewer dimensions is first padded, as for broadcasting."""
         if x.planar:
             return x.name
         shape = (1,) * (4 - len(self.shape(x))) + self.shape(x)
-        return self.graph.add("Transpose", self.reshape(x, shape).name, perm=_TO_NCHW)
+        return self._permuted(self.reshape(x, shape).name, _TO_NCHW)
+
+    def _permuted(self, name: str, order: list[int]) -> str:
+        shape = self.graph.shape(name)
+        if sum(size > 1 for size in shape) > 1:
+            return self.graph.add("Transpose", name, perm=order)
+        return self.graph.add("Reshape", name, self.graph.integers(shape[axis] for axis in order))
 
     def axis(self, x: Tensor, axis: int) -> int:
         """Return where one of the source's axes is in the graph."""
@@ -205,6 +214,14 @@ class Network:
 
     def expand_dims(self, x: Tensor, axis: int) -> Tensor:
         return self.reshape(x, np.expand_dims(self._stand_in(x), axis).shape)
+
+    def broadcast(self, x: Tensor, shape: Sequence[int]) -> Tensor:
+        return Tensor(self.graph.add("Expand", self.plain(x), self.graph.integers(shape)), bounds=x.bounds)
+
+    def cast(self, x: Tensor, dtype: np.dtype[Any]) -> Tensor:
+        if dtype.kind == "f" and not self.is_constant(x):
+            return x  # Every computed tensor is float32 here.
+        return self.constant(self.value(x).astype(np.float32 if dtype.kind == "f" else dtype))
 
     def transpose(self, x: Tensor, order: Sequence[int]) -> Tensor:
         name = self.graph.add("Transpose", x.name, perm=[self.axis(x, axis) for axis in order])
