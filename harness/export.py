@@ -5,7 +5,7 @@ from pathlib import Path
 
 from harness.backends import find_plugin_host
 from harness.backends.base import BuildOptions, Embedded, EngineSpec, Profile
-from harness.backends.cache import build_engine, engine_log
+from harness.backends.cache import build_engine, engine_log, engine_source
 from harness.backends.tensorrt.hosts import LIBRARY_NAME, build_host_library, graph_with_plugin
 from harness.child import run_in_child
 from harness.console import Reporter, progress, warn
@@ -16,10 +16,10 @@ from harness.errors import InputError
 from harness.experiment.inputs import CheckedModel, check_model
 from harness.experiment.schema import Experiment
 from harness.experiment.sweep import expand, find_platforms, reason_to_skip
+from harness.experiment.tuning import Tuner
 from harness.files import filled_folder, require_empty
-from harness.models import load_model
 from harness.models.model import INPUT
-from harness.precision import graph_at_precision
+from harness.precision.table import TABLE, copy_table
 
 _MEANINGS = {
     "counts": "How many rows are detections. They come best first, and the rest are zeros",
@@ -40,6 +40,8 @@ def export(experiment: Experiment, folder: Path, deepstream: bool = False) -> No
     """Write the engine of an experiment's first trial into a new folder."""
     require_empty(folder)
     model = check_model(experiment.models[0], experiment.sweep.precision)
+    tuner = Tuner(experiment)
+    tuner.check(model)
     head, thresholds = model.settle(experiment.postprocess, DISPLAY)
     if not deepstream:
         plugin = plugin_from_head(head, thresholds)
@@ -49,33 +51,43 @@ def export(experiment: Experiment, folder: Path, deepstream: bool = False) -> No
         raise InputError(f"{model.files.path}: DeepStream-Yolo's output is only for Darknet cfgs")
     platforms = find_platforms(["tensorrt"])
     platform, trial = platforms["tensorrt"], expand(experiment, platforms)[0]
-    if reason := reason_to_skip(trial, platform):
+    if reason := reason_to_skip(trial, platform, model.entry.calibration_table is not None):
         raise InputError(reason)
     model.require_batches(trial.range.min, trial.range.max)
     embedded = Embedded(find_plugin_host(platform), plugin)
     options = BuildOptions(**experiment.build.model_dump(exclude={"jobs"}))
-    graph = model.graph_sha256[trial.precision]
-    spec = EngineSpec(platform, graph, trial.precision, trial.range, options, embedded)
+    tuned = tuner.tune(model, trial, platform)
+    spec = EngineSpec(
+        platform, tuned.graph_sha256, trial.precision, trial.range, options, embedded, tuned.calibrator
+    )
 
     with filled_folder(folder) as temporary, progress("Building the engine"):
-        run_in_child(_write_files, (model, spec, embedded, temporary), engine_log(spec))
+        surprise = run_in_child(_write_files, (model, spec, embedded, temporary), engine_log(spec))
         (temporary / "README.md").write_text(describe_export(model, spec, embedded, thresholds), "utf-8")
+    for note in filter(None, (tuned.note, surprise)):
+        warn(note)
     if embedded.host == "python":
         warn(f"without {LIBRARY_NAME} the engine loads only in Python; see `harness doctor`")
 
 
-def _write_files(job: tuple[CheckedModel, EngineSpec, Embedded, Path], report: Reporter) -> None:
+def _write_files(job: tuple[CheckedModel, EngineSpec, Embedded, Path], report: Reporter) -> str | None:
+    """Return a warning if the engine is not what was asked for."""
     from harness.backends.tensorrt.library import Library
 
     model, spec, embedded, folder = job
-    shutil.copyfile(build_engine((model.files, spec), report).path, folder / "model.engine")
-    network = graph_at_precision(load_model(model.files).graph, spec.precision)
+    engine, network = build_engine((model.files, spec), report), engine_source(model.files, spec)
+    shutil.copyfile(engine.path, folder / "model.engine")
+    if spec.calibrator:
+        copy_table(
+            Path(spec.calibrator.table), folder / TABLE, model.input_name, spec.platform.details["tensorrt"]
+        )
     (folder / "network.onnx").write_bytes(network)
     (folder / "model.onnx").write_bytes(graph_with_plugin(network, embedded.plugin, spec.platform))
     if embedded.host == "cpp":
         shutil.copy(build_host_library(Library("tensorrt").version), folder)
     if model.names:
         (folder / "labels.txt").write_text("".join(f"{name}\n" for name in model.names), "utf-8")
+    return engine.surprise
 
 
 def describe_export(model: CheckedModel, spec: EngineSpec, embedded: Embedded, thresholds: Thresholds) -> str:

@@ -1,5 +1,6 @@
 """ONNX Runtime's sessions on the CPU, with its errors turned into ours."""
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,13 +8,19 @@ import onnxruntime
 from numpy.typing import NDArray
 
 from harness.errors import HarnessError
+from harness.results.environment import usable_cores
 
 
 class Session:
-    def __init__(self, graph: bytes, threads: int = 0, optimise: bool = True) -> None:
-        """No `threads` means one for each core."""
+    def __init__(self, graph: bytes, threads: int = 0, optimise: bool = True, timed: bool = False) -> None:
+        """No `threads` means one for each core. Unless it is `timed`, they sleep between operators."""
+        if not threads and usable_cores() != os.cpu_count():  # The default would ignore taskset and Slurm.
+            threads = usable_cores()
         options = onnxruntime.SessionOptions()
         options.log_severity_level, options.intra_op_num_threads = 4, threads
+        options.add_session_config_entry("session.intra_op.allow_spinning", str(int(timed)))
+        # Q/DQ is worked out exactly, in floats. The integer kernels saturate on CPUs without VNNI.
+        options.add_session_config_entry("session.disable_quant_qdq", "1")
         if not optimise:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         try:

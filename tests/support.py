@@ -1,3 +1,4 @@
+import shutil
 import struct
 import subprocess
 import sys
@@ -7,9 +8,12 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 
+from harness.data.scenes import scene_files
 from harness.detect.head import Head, YoloGrid
 from harness.detect.ssd import DetectionPostProcess
+from harness.models import format_of
 from harness.models.darknet.activations import ACTIVATIONS
+from harness.models.model import ModelFiles
 
 ROOT = Path(__file__).parent.parent
 SHAPES_CFG = ROOT / "harness/models/embedded/shapes-tiny.cfg"
@@ -103,3 +107,21 @@ def ssd_inputs(op, batch, boxes=1917, background=1, size=4, levels=256, seed=0):
     anchors = np.hstack([rng.random((boxes, 2)), rng.uniform(0.3, 0.9, (boxes, 2))])
     scores = np.floor(rng.random((batch, boxes, op.num_classes + background)) ** 8 * levels) / levels
     return [array.astype(np.float32) for array in (rng.normal(0, 1, (batch, boxes, size)), scores, anchors)]
+
+
+def scenes_for_calibration(folder):
+    """The last 40 scenes, which a data set with a `limit` leaves out."""
+    for path in sorted(scene_files()[1].glob("*.png"))[-40:]:
+        shutil.copy(path, folder)
+    return folder
+
+
+def overflowing_shapes(folder, gain=50_000):
+    """Return an entry for shapes-tiny with one channel louder after its first layer. It computes the same."""
+    values = np.frombuffer(SHAPES_CFG.with_suffix(".weights").read_bytes()[20:], "<f4").copy()
+    first, second = (x for x in format_of(SHAPES_CFG).outline(ModelFiles(SHAPES_CFG)).layers[:2])
+    channels, filters = first.output[0], second.output[0]
+    values[[0, channels]] *= gain  # Its shift and scale.
+    kernel = values[first.weights + 4 * filters : first.weights + second.weights]
+    kernel.reshape(filters, channels, -1)[:, 0] /= gain
+    return {"name": "shapes-tiny", "weights": write_weights(folder / "loud.weights", values)}

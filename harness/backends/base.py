@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 from harness.arrays import Image, Shaped
 from harness.data.images import ImageFile
@@ -33,6 +33,10 @@ class Platform:
     @property
     def facts(self) -> dict[str, str]:
         return {**self.details, **self.around}
+
+    @property
+    def has_calibrator(self) -> bool:
+        return self.backend == "tensorrt" and int(self.details["tensorrt"].split(".")[0]) < 11
 
     @property
     def capability(self) -> tuple[int, int]:
@@ -67,6 +71,16 @@ class Embedded:
 
 
 @dataclass(frozen=True)
+class Calibrator:
+    """What TensorRT's own INT8 calibrator works from."""
+
+    table: str
+    """A file in the cache, named after its content. It is read if it exists, and written otherwise."""
+    images: tuple[str, ...]
+    preprocess: Preprocess
+
+
+@dataclass(frozen=True)
 class EngineSpec:
     """Everything that decides what an engine is. The engine cache is keyed on it."""
 
@@ -76,6 +90,7 @@ class EngineSpec:
     profile: Profile
     options: BuildOptions
     embedded: Embedded | None = None
+    calibrator: Calibrator | None = None
 
 
 @dataclass(frozen=True)
@@ -110,5 +125,8 @@ class Backend(Protocol):
         """Raise if the backend cannot run here."""
 
     def build(self, graph: bytes, spec: EngineSpec) -> bytes: ...
+
+    def layers(self, engine: bytes, spec: EngineSpec) -> list[dict[str, Any]] | None:
+        """Return what TensorRT's inspector says of each layer, or None if the engine is just its graph."""
 
     def open(self, engine: bytes, spec: EngineSpec, task: Task) -> Detector: ...

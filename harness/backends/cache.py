@@ -6,6 +6,7 @@ import time
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+import onnx
 from filelock import FileLock
 
 from harness import __version__
@@ -13,16 +14,34 @@ from harness.backends import get_backend
 from harness.backends.base import EngineSpec
 from harness.console import Reporter
 from harness.errors import HarnessError
-from harness.files import cache_dir, content_key, file_digest, plugin_sources, staged_folder, write_json
+from harness.files import (
+    cache_dir,
+    content_key,
+    file_digest,
+    plugin_sources,
+    staged_folder,
+    write_bytes,
+    write_json,
+)
 from harness.models import load_model
 from harness.models.model import ModelFiles
 from harness.precision import graph_at_precision
+from harness.precision.shares import Shares, shares_in_engine, shares_in_graph, surprise
+from harness.precision.view import View
 
 
 @dataclass(frozen=True)
 class CachedEngine:
     path: Path
     build_s: float
+    shares: Shares | None = None
+    """What it really runs, if that is known."""
+    surprise: str | None = None
+
+    @property
+    def layers(self) -> Path:
+        """The inspector's account of it. Only TensorRT's engines have one."""
+        return self.path.with_name("layers.json")
 
 
 def engine_key(spec: EngineSpec) -> str:
@@ -39,7 +58,9 @@ def find_engine(spec: EngineSpec) -> CachedEngine | None:
     path = _folder(spec) / "engine.bin"
     try:
         record = json.loads(path.with_suffix(".json").read_bytes())
-        return CachedEngine(path, record["build_s"]) if file_digest(path) == record["sha256"] else None
+        shares = Shares(**record["shares"]) if record["shares"] else None
+        intact = file_digest(path) == record["sha256"]
+        return CachedEngine(path, record["build_s"], shares, record["surprise"]) if intact else None
     except (OSError, ValueError, KeyError, TypeError):
         return None
 
@@ -51,18 +72,49 @@ def build_engine(job: tuple[ModelFiles, EngineSpec], report: Reporter) -> Cached
     with FileLock(folder.with_suffix(".lock")):
         if found := find_engine(spec):
             return found
-        graph = graph_at_precision(load_model(files).graph, spec.precision)
-        if hashlib.sha256(graph).hexdigest() != spec.graph_sha256:
-            raise HarnessError(f"{files.path} or its weights changed during the run; run it again")
-        backend = get_backend(spec.platform.backend)
+        graph, backend = engine_source(files, spec), get_backend(spec.platform.backend)
         start = time.perf_counter()
         engine = backend.build(graph, spec)
         build_s = time.perf_counter() - start
+        view, layers = View(onnx.load_model_from_string(graph)), backend.layers(engine, spec)
+        asked = Shares(1.0, 0.0) if spec.calibrator else shares_in_graph(view)
+        ran = asked if layers is None else shares_in_engine(view, layers)
+        built = CachedEngine(folder / "engine.bin", build_s, ran, surprise(asked, ran))
         with staged_folder(folder) as temporary:
-            record = {"build_s": build_s, "sha256": hashlib.sha256(engine).hexdigest(), **asdict(spec)}
-            write_json(temporary / "engine.json", record)
+            record = {key: value for key, value in vars(built).items() if key != "path"}
+            write_json(
+                temporary / "engine.json",
+                {**record, "sha256": hashlib.sha256(engine).hexdigest(), **asdict(spec)},
+            )
             (temporary / "engine.bin").write_bytes(engine)
-    return CachedEngine(folder / "engine.bin", build_s)
+            if layers is not None:
+                write_json(temporary / built.layers.name, layers)
+    return built
+
+
+def store_graph(graph: bytes) -> str:
+    """Keep a graph that took images to make, and return its SHA-256."""
+    digest = hashlib.sha256(graph).hexdigest()
+    write_bytes(_graph_file(digest), graph)
+    return digest
+
+
+def has_graph(digest: str) -> bool:
+    return _graph_file(digest).is_file() and file_digest(_graph_file(digest)) == digest
+
+
+def engine_source(files: ModelFiles, spec: EngineSpec) -> bytes:
+    """Return the graph that an engine is built from, without its plugin."""
+    if has_graph(spec.graph_sha256):
+        return _graph_file(spec.graph_sha256).read_bytes()
+    graph = b"" if spec.precision == "int8" else graph_at_precision(load_model(files).graph, spec.precision)
+    if hashlib.sha256(graph).hexdigest() != spec.graph_sha256:
+        raise HarnessError(f"{files.path}, its weights or the cache changed during the run; run it again")
+    return graph
+
+
+def _graph_file(digest: str) -> Path:
+    return cache_dir("graphs") / f"{digest}.onnx"
 
 
 def _folder(spec: EngineSpec) -> Path:

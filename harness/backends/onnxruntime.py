@@ -1,6 +1,5 @@
 """ONNX Runtime on the CPU, with the NumPy references around it."""
 
-import os
 from collections.abc import Iterator, Sequence
 from itertools import cycle
 from time import perf_counter
@@ -31,23 +30,21 @@ class OnnxRuntime:
 
     def build(self, graph: bytes, spec: EngineSpec) -> bytes:
         """The graph is its own engine, once ONNX Runtime has shown that it loads."""
-        _session(graph)
+        Session(graph)
         return graph
+
+    def layers(self, engine: bytes, spec: EngineSpec) -> None:
+        return None
 
     def open(self, engine: bytes, spec: EngineSpec, task: Task) -> "CpuDetector":
         return CpuDetector(engine, task)
-
-
-def _session(graph: bytes) -> Session:
-    # The default number of threads would ignore taskset and Slurm.
-    return Session(graph, threads=0 if usable_cores() == os.cpu_count() else usable_cores())
 
 
 class CpuDetector:
     gpu_decoded = 0
 
     def __init__(self, graph: bytes, task: Task) -> None:
-        self._session, self._task = _session(graph), task
+        self._session, self._task = Session(graph, timed=True), task
         self._input = np.zeros((task.batch, *task.preprocess.shape), np.float32)
 
     def detect(self, images: Sequence[Image]) -> list[Detections]:

@@ -48,7 +48,8 @@ def run(
 
     experiment = load_experiment(file, overrides or ())
     if dry_run:
-        names = [*SETTINGS, *(["size"] if experiment.sweep.size else [])]
+        swept = {"size": experiment.sweep.size, "calibration": "int8" in experiment.sweep.precision}
+        names = [*SETTINGS, *filter(swept.get, swept)]
         titles, cells = [*names, "status", "error"], []
         for trial, reason in plan.dry_run(experiment):
             settings = {**vars(trial), "size": str(trial.size)}

@@ -29,7 +29,7 @@ def export(
     weights: WeightsOption = None,
     layout: LayoutOption = None,
     names: NamesOption = None,
-    precision: Annotated[str, typer.Option(help="fp32, tf32 or fp16.")] = "fp32",
+    precision: Annotated[str, typer.Option(help="fp32, tf32, fp16 or int8.")] = "fp32",
     batch: Annotated[int, typer.Option(help="The batch size to tune for.")] = 1,
     max_batch: Annotated[
         int | None, typer.Option(help="Accept batches from 1 to this. [default: only --batch]")
@@ -42,7 +42,8 @@ def export(
     ] = None,
     iou: IouOption = None,
     overrides: Annotated[
-        list[str] | None, typer.Option("--set", metavar="a.b=v", help="Any `postprocess` or `build` key.")
+        list[str] | None,
+        typer.Option("--set", metavar="a.b=v", help="Any `postprocess`, `calibration` or `build` key."),
     ] = None,
     dialect: DialectOption = None,
     size: SizeOption = None,

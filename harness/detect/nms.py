@@ -44,11 +44,13 @@ def select(
     boxes, scores, classes = candidates
     groups = np.zeros_like(classes) if thresholds.class_agnostic else classes
     order = np.argsort(-scores, kind="stable")
+    if thresholds.iou >= 1 and class_limit is None:  # No overlap exceeds that.
+        return order[: thresholds.max_detections]
 
     def suppresses(first: NDArray[np.intp], second: NDArray[np.intp]) -> NDArray[np.bool_]:
         pairs: NDArray[np.bool_] = groups[first][:, None] == groups[second]
         i, j = np.nonzero(pairs)
-        pairs[i, j] = _overlap(boxes[first[i]], boxes[second[j]], diou_beta) > np.float32(thresholds.iou)
+        pairs[i, j] = overlap(boxes[first[i]], boxes[second[j]], diou_beta) > np.float32(thresholds.iou)
         return pairs
 
     kept = order[:0]
@@ -69,19 +71,19 @@ def select(
 
 
 @np.errstate(all="ignore")
-def _overlap(a: Floats, b: Floats, diou_beta: float | None) -> Floats:
+def overlap(a: Floats, b: Floats, diou_beta: float | None) -> Floats:
     """Return the IoU or DIoU of each pair. Where it is undefined it is NaN, which suppresses nothing."""
     ax1, ay1, ax2, ay2 = a.T
     bx1, by1, bx2, by2 = b.T
     width = np.maximum(np.minimum(ax2, bx2) - np.maximum(ax1, bx1), 0)
     height = np.maximum(np.minimum(ay2, by2) - np.maximum(ay1, by1), 0)
     common = width * height
-    overlap: Floats = common / ((ax2 - ax1) * (ay2 - ay1) + (bx2 - bx1) * (by2 - by1) - common)
+    measure: Floats = common / ((ax2 - ax1) * (ay2 - ay1) + (bx2 - bx1) * (by2 - by1) - common)
     if diou_beta is not None:
         dx = ((ax1 + ax2) - (bx1 + bx2)) * np.float32(0.5)
         dy = ((ay1 + ay2) - (by1 + by2)) * np.float32(0.5)
         span_x = np.maximum(ax2, bx2) - np.minimum(ax1, bx1)
         span_y = np.maximum(ay2, by2) - np.minimum(ay1, by1)
         ratio = (dx * dx + dy * dy) / (span_x * span_x + span_y * span_y)
-        overlap -= (ratio.astype(np.float64) ** float(np.float32(diou_beta))).astype(np.float32)
-    return overlap
+        measure -= (ratio.astype(np.float64) ** float(np.float32(diou_beta))).astype(np.float32)
+    return measure

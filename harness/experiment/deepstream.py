@@ -29,7 +29,7 @@ def entry_from_config(entry: ModelEntry, path: Path) -> ModelEntry:
     if config.file("mean-file"):
         raise config.error("mean-file", "is not supported; give offsets")
     config.choice("network-type", {"0": "a detector", "100": "raw tensors"})
-    labels = config.file("labelfile-path")
+    labels, table = config.file("labelfile-path"), config.file("int8-calib-file")
     if labels and entry.names is None and not labels.is_file():
         warn(f"{path}: its label file {labels} does not exist, so the classes have no names")
         labels = None
@@ -48,6 +48,7 @@ def entry_from_config(entry: ModelEntry, path: Path) -> ModelEntry:
         "path": onnx or cfg,
         "weights": entry.weights or (None if onnx else config.file("model-file")),
         "names": labels if entry.names is None else entry.names,
+        "calibration_table": entry.calibration_table or (table if table and table.is_file() else None),
         "size": entry.size or config.size(),
         "preprocess": entry.preprocess.model_copy(update={**preprocess, **entry.preprocess.given()}),
         "postprocess": entry.postprocess.model_copy(update={**postprocess, **entry.postprocess.given()}),

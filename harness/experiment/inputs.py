@@ -16,7 +16,7 @@ from harness.errors import InputError
 from harness.experiment.deepstream import entry_from_config, is_deepstream_config
 from harness.experiment.schema import DatasetEntry, ModelEntry, Postprocess
 from harness.models import format_of, load_model
-from harness.models.model import FixedBatch, Model, ModelFiles, Size
+from harness.models.model import INPUT, FixedBatch, Model, ModelFiles, Size
 from harness.models.onnx.layouts import find_layout
 from harness.models.reading import blaming
 from harness.precision import Precision, graph_at_precision
@@ -34,6 +34,7 @@ class CheckedModel:
     graph_sha256: dict[Precision, str]
     stored: Choices = Choices()  # noqa: RUF009
     fixed_batch: FixedBatch | None = None
+    input_name: str = INPUT
 
     def categories(self, dataset: Dataset) -> tuple[int | None, ...] | None:
         """Return the category id of each class, or None if the weights are not worth scoring."""
@@ -112,13 +113,17 @@ def import_checked(entry: ModelEntry, size: Size | None = None) -> tuple[Checked
             raise InputError(f"{files.path} has {head.classes} classes, but {what} lists {len(listed)}")
     with blaming(files.path):
         preprocess = entry.preprocess.applied_to(model.preprocess)
-    checked = CheckedModel(entry, files, preprocess, head, names, {}, model.postprocess, model.fixed_batch)
+    checked = CheckedModel(
+        entry, files, preprocess, head, names, {}, model.postprocess, model.fixed_batch, model.input_name
+    )
     return checked, replace(model, preprocess=preprocess, head=head, names=names)
 
 
 def check_model(entry: ModelEntry, precisions: Iterable[Precision], size: Size | None = None) -> CheckedModel:
     checked, model = import_checked(entry, size)
-    digests = {item: hashlib.sha256(graph_at_precision(model.graph, item)).hexdigest() for item in precisions}
+    wanted = set(precisions)
+    plain: set[Precision] = (wanted - {"int8"}) | {"fp32"} if wanted else set()  # Tuning starts from FP32.
+    digests = {item: hashlib.sha256(graph_at_precision(model.graph, item)).hexdigest() for item in plain}
     return replace(checked, graph_sha256=digests)
 
 

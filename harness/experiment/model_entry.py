@@ -87,6 +87,9 @@ class ModelEntry(Settings):
     category_ids: list[int] | None = None
     preprocess: PreprocessEntry = PreprocessEntry()
     postprocess: ModelPostprocess = ModelPostprocess()
+    fp16_layers: Several[str] | None = None
+    int8_layers: Several[str] | None = None
+    calibration_table: Location | None = None
 
     @property
     def label(self) -> str:

@@ -1,7 +1,7 @@
 """All that can be known, and can go wrong, before anything is built."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 
 from harness import __version__
 from harness.backends.base import BuildOptions, Embedded, EngineSpec, Platform, Task
@@ -12,8 +12,10 @@ from harness.detect.postprocess import plugin_from_head
 from harness.experiment.inputs import CheckedModel, check_dataset, check_model
 from harness.experiment.schema import DatasetEntry, Experiment
 from harness.experiment.sweep import Trial, choose_host, expand, find_platforms, reason_to_skip, sized_models
+from harness.experiment.tuning import Tuned, Tuner
 from harness.files import content_key
-from harness.models.model import ModelFiles, Size
+from harness.models.model import INPUT, ModelFiles, Size
+from harness.results.quantisation import Quantisation
 from harness.results.store import TrialRecord
 
 
@@ -29,6 +31,8 @@ class PlannedTrial:
     task: Task
     categories: tuple[int | None, ...] | None
     """None if it is timed but not scored."""
+    quantisation: Quantisation | None = None
+    input_name: str = INPUT
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,14 @@ class Plan:
     trials: list[PlannedTrial]
 
 
+Models = Mapping[tuple[str, Size | None], CheckedModel]
+_EMULATED = {
+    "fp16": "The CPU emulates FP16, mostly in FP32 with rounded weights, "
+    "so this says nothing about FP16 speed.",
+    "int8": "The CPU emulates INT8 by rounding floats, so this says nothing about INT8 speed.",
+}
+
+
 def make_plan(experiment: Experiment) -> Plan:
     # The user's own files come first, so that a mistake in them does not wait for a download.
     entries = sorted(sized_models(experiment), key=lambda item: item[0].path is None)
@@ -45,15 +57,16 @@ def make_plan(experiment: Experiment) -> Plan:
     platforms = {platform.backend: platform for platform in found.values()}
     source = experiment.dataset or DatasetEntry(name="shapes")
     own_dataset = check_dataset(source) if source.annotations else None
-    precisions = set(experiment.sweep.precision)
+    tuner, precisions = Tuner(experiment), set(experiment.sweep.precision)
     models = {(entry.label, size): check_model(entry, precisions, size) for entry, size in entries}
-    _check_trials(experiment, models, expand(experiment, found))
+    _check_trials(experiment, models, expand(experiment, found), tuner)
     dataset = own_dataset or check_dataset(source)
     if experiment.dataset is None:
         warn("there is no `dataset`, so nothing is scored, and the times are for generated scenes")
     categories = {
         key: model.categories(dataset) if experiment.dataset else None for key, model in models.items()
     }
+    tuner.compare_with(dataset)
 
     build = experiment.build
     options = BuildOptions(**build.model_dump(exclude={"jobs"}), side_by_side=build.jobs > 1)
@@ -64,20 +77,26 @@ def make_plan(experiment: Experiment) -> Plan:
         model, matched = models[trial.model, trial.size], categories[trial.model, trial.size]
         platform, (head, thresholds) = platforms[trial.backend], model.settle(experiment.postprocess)
         on_gpu = platform.timer == "cuda_events"
-        graph = model.graph_sha256[trial.precision]
+        skip = reason_to_skip(trial, platform, model.entry.calibration_table is not None)
+        tuned = Tuned("") if skip else tuner.tune(model, trial, platform)
         engine = EngineSpec(
-            platform, graph, trial.precision, trial.range, options if on_gpu else BuildOptions()
+            platform,
+            tuned.graph_sha256,
+            trial.precision,
+            trial.range,
+            options if on_gpu else BuildOptions(),
+            Embedded(host, plugin_from_head(head, thresholds))
+            if host and trial.plugins == "engine"
+            else None,
+            tuned.calibrator,
         )
-        if host and trial.plugins == "engine":
-            engine = replace(engine, embedded=Embedded(host, plugin_from_head(head, thresholds)))
         task = Task(model.preprocess, head, thresholds, trial.batch)
-        skip = reason_to_skip(trial, platform)
         record = TrialRecord(
             **{key: value for key, value in vars(trial).items() if key not in ("range", "size")},
             **{f"profile_{key}": value for key, value in vars(trial.range).items()},
             status="skipped" if skip else "ok",
             error=skip,
-            note=None if on_gpu or trial.precision != "fp16" else _EMULATED,
+            note=joined(None if on_gpu else _EMULATED.get(trial.precision), tuned.note),
             timer=platform.timer,
             device=platform.device,
             platform=platform.facts,
@@ -88,35 +107,51 @@ def make_plan(experiment: Experiment) -> Plan:
             size=str(Size(model.preprocess.width, model.preprocess.height)),
             preprocess=str(model.preprocess),
         )
-        identity = content_key(trial, engine, task, matched, data, experiment.timing, __version__)
-        trials.append(PlannedTrial(trial, identity, record, model.files, engine, task, matched))
+        identity = content_key(
+            trial, engine, task, matched, data, experiment.timing, tuned.quantisation, __version__
+        )
+        trials.append(
+            PlannedTrial(
+                trial,
+                identity,
+                record,
+                model.files,
+                engine,
+                task,
+                matched,
+                tuned.quantisation,
+                model.input_name,
+            )
+        )
     return Plan(dataset, list(platforms.values()), trials)
 
 
-def _check_trials(
-    experiment: Experiment, models: Mapping[tuple[str, Size | None], CheckedModel], trials: list[Trial]
-) -> None:
+def joined(*notes: str | None) -> str | None:
+    return " ".join(filter(None, notes)) or None
+
+
+def _check_trials(experiment: Experiment, models: Models, trials: list[Trial], tuner: Tuner) -> None:
+    for model in models.values():
+        model.settle(experiment.postprocess)
+        tuner.check(model)
     for trial in trials:
-        if (model := models.get((trial.model, trial.size))) and not reason_to_skip(trial, None):
-            model.settle(experiment.postprocess)
-            model.require_batches(trial.range.min, trial.range.max)
-
-
-_EMULATED = (
-    "The CPU emulates FP16, mostly in FP32 with rounded weights, so this says nothing about FP16 speed."
-)
+        if (found := models.get((trial.model, trial.size))) and not reason_to_skip(trial, None):
+            found.require_batches(trial.range.min, trial.range.max)
 
 
 def dry_run(experiment: Experiment) -> list[tuple[Trial, str | None]]:
     """Check the user's own files, download nothing, and return each trial with its reason to be skipped."""
-    found = find_platforms(experiment.sweep.backend, required=False)
+    found, tuner = find_platforms(experiment.sweep.backend, required=False), Tuner(experiment)
     own = [(entry, size) for entry, size in sized_models(experiment) if entry.path]
     models = {(entry.label, size): check_model(entry, (), size) for entry, size in own}
     trials = expand(experiment, found)
-    _check_trials(experiment, models, trials)
+    _check_trials(experiment, models, trials, tuner)
     if experiment.dataset and experiment.dataset.annotations:
         dataset = check_dataset(experiment.dataset)
+        tuner.compare_with(dataset)
         for model in models.values():
             model.categories(dataset)
     platforms = {platform.backend: platform for platform in found.values()}
-    return [(trial, reason_to_skip(trial, platforms.get(trial.backend))) for trial in trials]
+    entries = (*experiment.models, *(model.entry for model in models.values()))
+    tables = {entry.label for entry in entries if entry.calibration_table}
+    return [(x, reason_to_skip(x, platforms.get(x.backend), x.model in tables)) for x in trials]

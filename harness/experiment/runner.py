@@ -3,19 +3,21 @@
 import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from harness.backends.cache import CachedEngine, build_engine, engine_log, find_engine
 from harness.child import run_in_child
-from harness.console import progress, say
+from harness.console import progress, say, warn
 from harness.errors import HarnessError
-from harness.experiment.plan import Plan, PlannedTrial, make_plan
+from harness.experiment.plan import Plan, PlannedTrial, joined, make_plan
 from harness.experiment.schema import Experiment
 from harness.experiment.trial import TrialJob, run_trial
-from harness.files import staged_folder, user_path
+from harness.files import staged_folder, user_path, write_json
+from harness.precision.table import TABLE, copy_table
 from harness.results import store
 from harness.results.environment import describe_environment
+from harness.results.quantisation import QUANTISATION
 from harness.results.rows import row_from_trial
 
 
@@ -92,7 +94,7 @@ def _perform(
     if isinstance(engine, HarnessError):
         shutil.copyfile(engine_log(item.engine), folder / store.LOG)
         return replace(item.record, status="failed", error=f"the build failed: {engine}")
-    record = replace(item.record, build_s=engine.build_s)
+    record = _explain(item, engine, folder)
     job = TrialJob(
         item.engine, engine.path, item.task, plan.dataset, item.categories, experiment.timing, folder
     )
@@ -103,6 +105,26 @@ def _perform(
         return replace(record, status="failed", error=str(error))
     return replace(
         record, scores=scores, images=len(plan.dataset.files) if scores else None, gpu_decoded=gpu_decoded
+    )
+
+
+def _explain(item: PlannedTrial, engine: CachedEngine, folder: Path) -> store.TrialRecord:
+    """Store how the engine came about and what it really runs."""
+    if engine.layers.exists():
+        shutil.copy(engine.layers, folder)
+    if item.quantisation:
+        write_json(folder / QUANTISATION, asdict(item.quantisation))
+    if item.engine.calibrator and (table := Path(item.engine.calibrator.table)).exists():
+        copy_table(table, folder / TABLE, item.input_name, item.engine.platform.details["tensorrt"])
+    surprise = engine.surprise and f"{item.trial.model}, {item.trial.precision}: {engine.surprise}"
+    if surprise:
+        warn(surprise)
+    return replace(
+        item.record,
+        build_s=engine.build_s,
+        note=joined(item.record.note, surprise),
+        int8_mac_share=engine.shares.int8 if engine.shares else None,
+        fp16_mac_share=engine.shares.fp16 if engine.shares else None,
     )
 
 

@@ -14,6 +14,7 @@ from harness.experiment.fields import (
     Fraction,
     InputSize,
     Location,
+    Number,
     Seconds,
     Settings,
     Several,
@@ -25,6 +26,7 @@ from harness.experiment.model_entry import ModelEntry as ModelEntry
 from harness.experiment.model_entry import model_shorthand as model_shorthand
 from harness.measure.timing import StoppingRule
 from harness.precision import Precision
+from harness.precision.ranges import Method
 
 
 class DatasetEntry(Settings):
@@ -48,12 +50,21 @@ def dataset_shorthand(value: object) -> object:
     return {"name": value} if isinstance(value, str) else value
 
 
-class Calibration(Settings):
-    """For INT8 only."""
+def _method(value: object) -> object:
+    """Accept min-max for minmax."""
+    return value.lower().replace("-", "").replace("_", "") if isinstance(value, str) else value
 
-    images: Location
+
+MethodEntry = Annotated[Literal[Method, "tensorrt"], BeforeValidator(_method)]
+
+
+class Calibration(Settings):
+    images: Location | None = None
     count: Count = 200
-    method: str = "entropy"
+    method: Several[MethodEntry] = ["entropy"]
+    percentile: Annotated[Number, Field(gt=0, le=100)] = 99.999
+    budget: Fraction = 0.01
+    equalise: bool = True
 
 
 class Postprocess(Settings):

@@ -10,7 +10,9 @@ from harness.console import say, warn
 from harness.errors import HarnessError, InputError
 from harness.experiment.schema import (
     BackendEntry,
+    Calibration,
     Experiment,
+    MethodEntry,
     ModelEntry,
     Mounting,
     ProfileEntry,
@@ -32,11 +34,14 @@ class Trial:
     range: Profile
     size: Size | None = None
     """None leaves the model at its own."""
+    calibration: MethodEntry | None = None
+    """For INT8."""
 
     def __str__(self) -> str:
         shape = f"batch {self.batch}, profile {self.profile}, plugins {self.plugins}"
+        precision = f"{self.precision} by {self.calibration}" if self.calibration else self.precision
         model = f"{self.model} at {self.size}" if self.size else self.model
-        return f"{model}, {self.backend}, {self.precision}, {shape}"
+        return f"{model}, {self.backend}, {precision}, {shape}"
 
 
 def find_platforms(entries: list[BackendEntry], required: bool = True) -> dict[BackendEntry, Platform]:
@@ -79,13 +84,17 @@ def expand(
     sweep = experiment.sweep
     backends = [platforms[entry].backend if entry == "auto" else entry for entry in sweep.backend]
     trials = []
-    for (model, size), backend, precision, entry, mounting, batch in product(
-        sized_models(experiment), backends, sweep.precision, sweep.profile, sweep.plugins, sweep.batch
+    methods = (experiment.calibration or Calibration()).method
+    precisions = [
+        (item, method) for item in sweep.precision for method in (methods if item == "int8" else [None])
+    ]
+    for (model, size), backend, (precision, method), entry, mounting, batch in product(
+        sized_models(experiment), backends, precisions, sweep.profile, sweep.plugins, sweep.batch
     ):
         label, batches = _profile(entry, batch, max(sweep.batch))
         if mounting == "auto":
             mounting = auto if backend == "tensorrt" else "attached"
-        trials.append(Trial(model.label, backend, precision, batch, label, mounting, batches, size))
+        trials.append(Trial(model.label, backend, precision, batch, label, mounting, batches, size, method))
     return list(dict.fromkeys(trials))
 
 
@@ -101,11 +110,13 @@ def _profile(entry: ProfileEntry, batch: int, largest: int) -> tuple[str, Profil
     return entry, Profile(batch, batch, batch) if entry == "static" else Profile(1, largest, largest)
 
 
-def reason_to_skip(trial: Trial, platform: Platform | None) -> str | None:
+def reason_to_skip(trial: Trial, platform: Platform | None, has_table: bool = False) -> str | None:
     if not trial.range.min <= trial.batch <= trial.range.max:
         return f"batch {trial.batch} is outside the profile's range of {trial.range.min} to {trial.range.max}"
     if trial.plugins == "engine" and trial.backend != "tensorrt":
         return f"{trial.backend} cannot hold plugins in its engines; use `plugins: attached`"
     if trial.precision == "tf32" and platform and not platform.has_tf32:
         return f"TF32 is not available on {platform.device}; it needs an NVIDIA GPU from Ampere on"
+    if trial.calibration == "tensorrt" and platform and not (platform.has_calibrator or has_table):
+        return "only TensorRT 8.6 and 10 have a calibrator of their own; give the model a `calibration_table`"
     return None

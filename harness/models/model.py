@@ -81,3 +81,5 @@ class Model:
     names: tuple[str, ...] | None = None
     """The class names that its file holds."""
     fixed_batch: FixedBatch | None = None
+    input_name: str = INPUT
+    """What the source calls its input."""

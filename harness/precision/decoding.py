@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-_WEIGHTED = ("Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul")
+from harness.precision.view import WEIGHTED
 
 
 def decoding_outputs(nodes: Sequence[tuple[str, Sequence[str], Sequence[str]]]) -> set[str]:
@@ -10,7 +10,7 @@ def decoding_outputs(nodes: Sequence[tuple[str, Sequence[str], Sequence[str]]]) 
     upstream: set[str] = set()
     decoding: set[str] = set()
     for operator, inputs, outputs in reversed(nodes):
-        if operator in _WEIGHTED or upstream.intersection(outputs):
+        if operator in WEIGHTED or upstream.intersection(outputs):
             upstream.update(inputs)
         else:
             decoding.update(outputs)

@@ -1,13 +1,19 @@
-"""FP32 to FP16, with inputs, outputs and decoding left in FP32."""
+"""FP32 to FP16, with inputs, outputs, decoding and all that would overflow left in FP32."""
+
+import json
+from collections.abc import Mapping, Set
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper, numpy_helper
+from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from harness.initializers import add_initializer
 from harness.precision.decoding import decoding_outputs
+from harness.precision.view import WEIGHTED, View
 
-_SUFFIX = "/fp16"
+_SAFE = float(np.finfo(np.float16).max) / 2
+"""Other images may give larger values than those that were tried."""
+_PINNED = "harness.fp32"
 _ALWAYS_FP32 = {("Resize", 1), ("Resize", 2)}
 """Operator inputs whose type does not follow the data's."""
 _FP32_OPERATORS = {"Cast", "ConstantOfShape", "NonMaxSuppression", "Range"}
@@ -19,16 +25,49 @@ _EXACT = {
 """They only pass values on, so FP32 would gain nothing on FP16 input."""
 
 
-def fp16_from_fp32(source: onnx.ModelProto) -> onnx.ModelProto:
-    """Return a copy that computes in FP16.
+def too_large(peaks: Mapping[str, float]) -> set[str]:
+    """Return the tensors that FP16 may not hold, from their largest magnitudes."""
+    return {name for name, peak in peaks.items() if peak > _SAFE}
 
-    Arithmetic after the last weights stays in FP32, and so does a node with a weight too large for FP16.
-    """
-    constants = {tensor.name: tensor for tensor in source.graph.initializer}
-    floats, outputs = _float_tensors(source), {output.name for output in source.graph.output}
-    decoding = decoding_outputs([(node.op_type, node.input, node.output) for node in source.graph.node])
-    if all(node.output[0] in decoding for node in source.graph.node):
+
+def needing_fp32(view: View, wide: Set[str] = frozenset()) -> set[str]:
+    """Return the outputs of the nodes that decode, or that meet a `wide` tensor or too large a weight."""
+    decoding = decoding_outputs([(node.op_type, node.input, node.output) for node in view.nodes])
+    if not any(node.op_type in WEIGHTED for node in view.nodes):
         decoding = set()  # With no weights at all, there is no end to tell from the rest.
+    pinned: set[str] = set()
+    for node in view.nodes:
+        floats = [name for name in node.input if name in view.floats]
+        computed = [name for name in floats if name not in view.constants]
+        passes_on = node.op_type in _EXACT and computed and pinned.isdisjoint(computed)
+        if (
+            (node.output[0] in decoding and not passes_on)
+            or not wide.isdisjoint([*node.input, *node.output])
+            or not all(_fits(view.constants[name]) for name in floats if name in view.constants)
+        ):
+            pinned.update(node.output)
+    return pinned
+
+
+def pin(model: onnx.ModelProto, tensors: Set[str]) -> None:
+    """Note the tensors that must be computed in FP32, for builders that take a graph's types as a hint."""
+    if tensors:
+        model.metadata_props.add(key=_PINNED, value=json.dumps(sorted(tensors)))
+
+
+def kept_in_fp32(model: onnx.ModelProto) -> set[str]:
+    return {name for item in model.metadata_props if item.key == _PINNED for name in json.loads(item.value)}
+
+
+def fp16_from_fp32(source: onnx.ModelProto, wide: Set[str] = frozenset()) -> onnx.ModelProto:
+    """Return a copy that computes in FP16, apart from `needing_fp32`.
+
+    In a graph with Q/DQ, which is FP32 up to opset 18, FP16 starts at the weights that are not quantised.
+    """
+    view = View(source)
+    floats, pinned = view.floats, needing_fp32(view, wide)
+    outputs = {output.name for output in source.graph.output}
+    quantised = any(node.op_type == "QuantizeLinear" for node in view.nodes)
     graph = helper.make_graph([], source.graph.name, source.graph.input, source.graph.output)
     model = helper.make_model(graph, opset_imports=source.opset_import, ir_version=source.ir_version)
     graph = model.graph
@@ -36,13 +75,13 @@ def fp16_from_fp32(source: onnx.ModelProto) -> onnx.ModelProto:
     copies: dict[str, dict[int, str]] = {item.name: {TensorProto.FLOAT: item.name} for item in graph.input}
 
     def name_for(name: str, kind: int) -> str:
-        return name if kind == TensorProto.FLOAT or name not in floats else name + _SUFFIX
+        return name if kind == TensorProto.FLOAT or name not in floats else f"{name}/fp16"
 
     def as_type(name: str, kind: int) -> str:
         known = copies.setdefault(name, {})
         if kind not in known:
-            if name in constants:
-                values = numpy_helper.to_array(constants[name]).astype(helper.tensor_dtype_to_np_dtype(kind))
+            if name in view.constants:
+                values = view.array(name).astype(helper.tensor_dtype_to_np_dtype(kind))
                 add_initializer(graph, name_for(name, kind), values)
             else:
                 (other,) = known.values()
@@ -52,49 +91,36 @@ def fp16_from_fp32(source: onnx.ModelProto) -> onnx.ModelProto:
             known[kind] = name_for(name, kind)
         return known[kind]
 
-    def stays_fp32(node: onnx.NodeProto, inputs: list[str]) -> bool:
-        if node.op_type in _FP32_OPERATORS or not all(_fits(constants[x]) for x in inputs if x in constants):
+    def stays_fp32(node: NodeProto) -> bool:
+        if node.output[0] in pinned or node.op_type in _FP32_OPERATORS:
             return True
-        if node.output[0] not in decoding:
+        if not quantised:
             return False
-        computed = [next(iter(copies[name])) for name in inputs if name not in constants]
-        return node.op_type not in _EXACT or set(computed) != {TensorProto.FLOAT16}
+        computed = [name for name in view.computed(node) if name in floats]
+        makers = {view.producer[name].op_type for name in computed if name in view.producer}
+        if {node.op_type, *makers} & {"QuantizeLinear", "DequantizeLinear"}:
+            return True
+        return node.op_type not in WEIGHTED and all(
+            next(iter(copies[x])) == TensorProto.FLOAT for x in computed
+        )
 
-    graph.initializer.extend(tensor for name, tensor in constants.items() if name not in floats)
-    for node in source.graph.node:
-        inputs = {index: name for index, name in enumerate(node.input) if name in floats}
-        kind = TensorProto.FLOAT if stays_fp32(node, list(inputs.values())) else TensorProto.FLOAT16
-        converted = onnx.NodeProto()
+    graph.initializer.extend(tensor for name, tensor in view.constants.items() if name not in floats)
+    for node in view.nodes:
+        kind = TensorProto.FLOAT if stays_fp32(node) else TensorProto.FLOAT16
+        converted = NodeProto()
         converted.CopyFrom(node)
-        for index, name in inputs.items():
-            wanted = TensorProto.FLOAT if (node.op_type, index) in _ALWAYS_FP32 else kind
-            converted.input[index] = as_type(name, wanted)
+        for index, name in enumerate(node.input):
+            if name in floats:
+                fixed = (node.op_type, index) in _ALWAYS_FP32
+                converted.input[index] = as_type(name, TensorProto.FLOAT if fixed else kind)
         converted.output[:] = [name_for(name, kind) for name in node.output]
         graph.node.append(converted)
         for name in node.output:
             copies[name] = {kind: name_for(name, kind)}
             if name in outputs:
                 as_type(name, TensorProto.FLOAT)
+    pin(model, pinned & floats)
     return model
-
-
-def kept_in_fp32(model: onnx.ModelProto) -> set[str]:
-    """Return the tensors that an FP16 graph computes in FP32, for builders that take types as a hint."""
-    floats = _float_tensors(model)
-    nodes = (node for node in model.graph.node if not any(name.endswith(_SUFFIX) for name in node.input))
-    return {name for node in nodes for name in node.output if name in floats}
-
-
-def _float_tensors(model: onnx.ModelProto) -> set[str]:
-    """Types are inferred on a copy without the weights, which would be slow to pass to and fro."""
-    source = model.graph
-    weights = [helper.make_tensor_value_info(item.name, item.data_type, None) for item in source.initializer]
-    bare = helper.make_graph(source.node, source.name, [*source.input, *weights], source.output)
-    graph = onnx.shape_inference.infer_shapes(
-        helper.make_model(bare, opset_imports=model.opset_import, ir_version=model.ir_version)
-    ).graph
-    typed = (*graph.input, *graph.value_info, *graph.output)
-    return {item.name for item in typed if item.type.tensor_type.elem_type == TensorProto.FLOAT}
 
 
 def _fits(tensor: TensorProto) -> bool:

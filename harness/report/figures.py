@@ -13,14 +13,14 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import NullLocator
 
-from harness.results.rows import with_sizes_in_names
+from harness.results.rows import with_distinct_names
 
-_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#8C6D31")
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#8C6D31")
 _MARKERS = {"fp32": "o", "tf32": "D", "fp16": "s", "int8": "^"}
 _FILLS = ("full", "none", "left", "bottom", "right", "top")
 _DASHES = ("-", "--", ":", "-.")
 _GREY = "#555555"
-_STYLE: dict[Any, Any] = {
+STYLE: dict[Any, Any] = {
     "font.size": 9,
     "axes.titlesize": 9,
     "axes.spines.top": False,
@@ -51,7 +51,7 @@ class _Looks:
         models, profiles = (rows[name].unique(maintain_order=True).to_list() for name in ("model", "profile"))
         spread = [matplotlib.colormaps["turbo"](index / len(models)) for index in range(len(models))]
         self._colours: dict[str, Any] = dict(
-            zip(models, _COLOURS if len(models) <= len(_COLOURS) else spread, strict=False)
+            zip(models, COLOURS if len(models) <= len(COLOURS) else spread, strict=False)
         )
         self._profiles = dict(zip(profiles, zip(cycle(_FILLS), cycle(_DASHES)), strict=False))
 
@@ -103,10 +103,10 @@ def _panels(rows: pl.DataFrame, *keys: str) -> tuple[Figure, list[tuple[Axes, pl
     return figure, panels
 
 
-@matplotlib.rc_context(_STYLE)
+@matplotlib.rc_context(STYLE)
 def accuracy_against_latency(rows: pl.DataFrame) -> Figure | None:
     """One panel for each batch size, since latencies of different batches do not compete."""
-    rows = with_sizes_in_names(rows)
+    rows = with_distinct_names(rows)
     scored = rows.filter(pl.col("status") == "ok", pl.col("ap").is_not_null())
     if scored.is_empty():
         return None
@@ -133,9 +133,9 @@ def accuracy_against_latency(rows: pl.DataFrame) -> Figure | None:
     return figure
 
 
-@matplotlib.rc_context(_STYLE)
+@matplotlib.rc_context(STYLE)
 def throughput_against_batch(rows: pl.DataFrame) -> Figure | None:
-    rows = with_sizes_in_names(rows)
+    rows = with_distinct_names(rows)
     timed = rows.filter(pl.col("status") == "ok")
     if timed.is_empty():
         return None
@@ -157,7 +157,7 @@ def throughput_against_batch(rows: pl.DataFrame) -> Figure | None:
     return figure
 
 
-@matplotlib.rc_context(_STYLE)
+@matplotlib.rc_context(STYLE)
 def save_figure(figure: Figure, stem: Path) -> Path:
     """Write a PDF and a PNG, and return the PNG."""
     stem.parent.mkdir(parents=True, exist_ok=True)

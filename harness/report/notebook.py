@@ -12,6 +12,8 @@ from matplotlib.figure import Figure
 from harness.report import tables
 from harness.report.figures import save_figure
 from harness.results import store
+from harness.results.quantisation import Quantisation, read_quantisation
+from harness.results.rows import with_distinct_names
 
 
 def show_title(results: str | Path) -> None:
@@ -32,6 +34,26 @@ def show_figure(figure: Figure | None, stem: Path) -> None:
     else:
         png = save_figure(figure, stem).read_bytes()
         display(Image(png, width=round(110 * figure.get_figwidth()), alt=stem.name.replace("_", " ")))
+
+
+def quantisations(results: str | Path, rows: pl.DataFrame) -> dict[str, Quantisation]:
+    """Return the account of each INT8 trial that has one, by trial."""
+    found = {trial: read_quantisation(store.trial_folder(Path(results), trial)) for trial in rows["trial"]}
+    return {trial: account for trial, account in found.items() if account}
+
+
+def by_title(rows: pl.DataFrame, accounts: dict[str, Quantisation]) -> dict[str, Quantisation]:
+    """Trials that differ only in batch, profile or backend share an account."""
+    named = with_distinct_names(rows, methods=False).select("trial", "model", "calibration").rows()
+    return {f"{model}, {method}": accounts[trial] for trial, model, method in named if trial in accounts}
+
+
+def show_spared_layers(accounts: dict[str, Quantisation]) -> None:
+    lines = []
+    for title, account in accounts.items():
+        spared = sorted((x for x in account.layers if not x.int8), key=lambda layer: -(layer.error or 0))
+        lines.append(f"{title}: {', '.join(layer.name for layer in spared) or 'none'}")
+    display(HTML(_bullets(lines)))
 
 
 def show_conditions(results: str | Path, rows: pl.DataFrame) -> None:

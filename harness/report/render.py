@@ -9,7 +9,7 @@ from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
 from nbconvert import HTMLExporter
 
-from harness.console import progress
+from harness.console import progress, say
 from harness.errors import HarnessError, InputError
 from harness.files import shipped_dir, user_path, write_bytes
 from harness.results.rows import load_rows
@@ -23,12 +23,21 @@ class _OwnKernel(AsyncKernelManager):
 
 
 def render_report(folder: Path) -> Path:
-    """Write the executed notebook, its HTML and its figures under `report/`, and return the HTML."""
-    if load_rows(folder).is_empty():
+    """Write the executed notebooks, their HTML and figures under `report/`, and return the main page."""
+    rows = load_rows(folder)
+    if rows.is_empty():
         raise InputError(f"{folder}: no trial has run yet, so there is nothing to report")
     report = user_path(folder) / "report"
-    notebook = report / "comparison.ipynb"
     report.mkdir(exist_ok=True)
+    if "int8" in rows.filter(status="ok")["precision"]:
+        say(f"INT8 report: {_render(report / 'int8.ipynb')}")
+    else:  # An earlier run's would now be wrong.
+        for stale in (*report.glob("int8.*"), *report.glob("figures/int8_*")):
+            stale.unlink()
+    return _render(report / "comparison.ipynb")
+
+
+def _render(notebook: Path) -> Path:
     shutil.copyfile(shipped_dir("notebooks") / notebook.name, notebook)
     with progress("Rendering the report"):
         try:
@@ -36,7 +45,7 @@ def render_report(folder: Path) -> Path:
                 notebook,
                 notebook,
                 {"results": "..", "figures": "figures"},  # Relative, so that the folder can be moved.
-                cwd=report,
+                cwd=notebook.parent,
                 progress_bar=False,
                 request_save_on_cell_execute=False,
                 kernel_manager_class=_OwnKernel,

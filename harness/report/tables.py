@@ -10,11 +10,12 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from harness.results.rows import SETTINGS, with_sizes_in_names
+from harness.results.rows import SETTINGS, with_distinct_names
 
 _MEASURES = {
     "ap": ("AP", "{:.4f}"),
     "ap50": ("AP50", "{:.4f}"),
+    "int8_mac_share": ("in INT8", "{:.1%}"),
     "latency_p50_ms": ("p50 ms", "{:.3f}"),
     "latency_p99_ms": ("p99 ms", "{:.3f}"),
     "throughput": ("images/s", "{:.0f}"),
@@ -30,11 +31,13 @@ _LATEX |= {character: f"\\{character}" for character in "&%$#_{}"}
 
 def summary(rows: pl.DataFrame) -> pl.DataFrame:
     """Return the main columns, formatted for reading. `plugins` and `status` appear only if they vary."""
-    rows = with_sizes_in_names(rows)
+    rows = with_distinct_names(rows)
     names = [name for name in SETTINGS if name != "plugins" or rows[name].n_unique() > 1]
     names += [] if (rows["status"] == "ok").all() else ["status"]
     columns = {name: [str(value) for value in rows[name]] for name in names}
     for name, (title, pattern) in _MEASURES.items():
+        if name == "int8_mac_share" and "int8" not in rows["precision"]:
+            continue
         columns[title] = ["-" if value is None else pattern.format(value) for value in rows[name]]
     return pl.DataFrame(columns, dict.fromkeys(columns, pl.String))
 
@@ -50,7 +53,7 @@ def remarks(rows: pl.DataFrame) -> list[str]:
             decoded = f", {row['gpu_decoded']} of them decoded on the GPU" if row["gpu_decoded"] else ""
             lines.append(f"AP is over {row['images']} images of {row['dataset']}{decoded}.")
     lines += rows["note"].drop_nulls().to_list()
-    for row in with_sizes_in_names(rows).filter(pl.col("status") != "ok").iter_rows(named=True):
+    for row in with_distinct_names(rows).filter(pl.col("status") != "ok").iter_rows(named=True):
         settings = ", ".join(str(row[name]) for name in SETTINGS)
         lines.append(f"{row['status'].capitalize()} ({settings}): {row['error']}")
     return list(dict.fromkeys(lines))

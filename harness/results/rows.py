@@ -24,7 +24,8 @@ SCHEMA: dict[str, type[pl.DataType]] = {
         (*_TIMES, *(f"{stage}_ms" for stage in _STAGES), "build_s", "int8_mac_share"), pl.Float64
     ),
     **dict.fromkeys(("gpu_decoded", "samples", "profile_min", "profile_opt", "profile_max"), pl.Int64),
-    **dict.fromkeys(("device", "dataset", "note", "engine", "trial", "size"), pl.String),
+    **dict.fromkeys(("device", "dataset", "note", "engine", "trial", "size", "calibration"), pl.String),
+    "fp16_mac_share": pl.Float64,
 }
 
 
@@ -41,14 +42,14 @@ def row_from_trial(trial: Path) -> dict[str, Any]:
     return {name: known.get(name) for name in SCHEMA}
 
 
-def with_sizes_in_names(rows: pl.DataFrame) -> pl.DataFrame:
-    """Add the input size to the name of each model that ran at several, for tables and figures."""
-    if "size" not in rows.columns:
-        return rows
-    several = pl.col("size").n_unique().over("model") > 1
-    return rows.with_columns(
-        model=pl.when(several).then(pl.format("{} {}", "model", "size")).otherwise("model")
-    )
+def with_distinct_names(rows: pl.DataFrame, methods: bool = True) -> pl.DataFrame:
+    """Add the input size and the calibration method to the name of each model that ran with several."""
+    name = pl.col("model")
+    for key in ("size", "calibration") if methods else ("size",):
+        if key in rows.columns:
+            several = (pl.col(key).drop_nulls().n_unique().over("model") > 1) & pl.col(key).is_not_null()
+            name = pl.when(several).then(pl.format("{} {}", name, key)).otherwise(name)
+    return rows.with_columns(model=name)
 
 
 def load_rows(folder: Path) -> pl.DataFrame:

@@ -61,6 +61,9 @@ class TrialRecord:
     scores: dict[str, float | None] = field(default_factory=dict)
     size: str | None = None
     preprocess: str | None = None
+    calibration: str | None = None
+    int8_mac_share: float | None = None
+    fp16_mac_share: float | None = None
 
 
 def read_manifest(folder: Path) -> Manifest:

@@ -5,11 +5,14 @@ import pytest
 from harness import HarnessError, zoo
 from harness.backends import get_backend
 from harness.backends.base import BuildOptions, EngineSpec, Platform, Profile
+from harness.data.calibration import find_sample
+from harness.detect.head import Thresholds
 from harness.models import load_model
 from harness.models.model import ModelFiles
 from harness.precision import graph_at_precision
+from harness.precision.int8 import Recipe, quantise
 from tests.onnx_models import save, tiny_end2end
-from tests.support import SSD_FILES, every_layer_cfg
+from tests.support import SSD_FILES, every_layer_cfg, scenes_for_calibration
 
 pytest.importorskip("tensorrt_rtx", reason="needs TensorRT-RTX")
 PLATFORM = Platform("tensorrt-rtx", "cuda_events", "none", {"compute_capability": "8.9"}, True)
@@ -76,6 +79,42 @@ def test_an_export_that_was_made_batchable_builds(tmp_path):
 def test_every_darknet_layer_builds(tmp_path):
     (tmp_path / "every.cfg").write_text(every_layer_cfg())
     assert engine_size(ModelFiles(tmp_path / "every.cfg", dialect="darknet"), "fp16", Profile(1, 2, 4)) > 5000
+
+
+def int8_graph(files, folder, *fp16_layers):
+    recipe = Recipe("minmax", 100, 0, True, fp16_layers, search=False)
+    sample = find_sample(scenes_for_calibration(folder), 2)
+    return quantise(load_model(files), Thresholds(), sample, recipe, lambda *_: None)[0].SerializeToString()
+
+
+@pytest.mark.parametrize(
+    ("name", "spared"),
+    [
+        ("yolov3-tiny", "0"),
+        ("yolo-fastest-1.1", "*7_conv*"),
+        ("yolox-nano", "Conv_4?"),
+        ("ssd-mobilenet-v1", "?_DEPTH*"),
+    ],
+)
+def test_int8_graphs_build(name, spared, coco, tmp_path):
+    assert (
+        len(build(int8_graph(zoo.MODELS[name].files(), tmp_path, spared), "int8", Profile(1, 2, 4))) > 400_000
+    )
+
+
+def test_int8_builds_with_every_layer_and_shrinks_the_weights(tmp_path):
+    (tmp_path / "every.cfg").write_text(every_layer_cfg())
+    assert build(
+        int8_graph(ModelFiles(tmp_path / "every.cfg", dialect="darknet"), tmp_path), "int8", Profile(1, 2, 4)
+    )
+    (tmp_path / "wide.cfg").write_text(
+        "[net]\nwidth=8\nheight=8\nchannels=3\n"
+        + "[conv]\nfilters=512\nsize=3\npad=1\nactivation=leaky\n" * 3
+        + "[conv]\nfilters=6\nactivation=linear\n[yolo]\nanchors=1,1\nclasses=1\n"
+    )
+    files, profile = ModelFiles(tmp_path / "wide.cfg"), Profile(1, 1, 1)
+    int8 = len(build(int8_graph(files, tmp_path), "int8", profile))
+    assert int8 / engine_size(files, "fp16", profile) == pytest.approx(0.5, abs=0.1)
 
 
 def test_fp16_halves_the_weights(shared):

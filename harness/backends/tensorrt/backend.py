@@ -3,6 +3,7 @@
 import os
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
+from typing import Any
 
 from harness.backends.base import BackendName, EngineSpec, Platform, Task
 from harness.backends.gpu_detector import GpuDetector
@@ -45,8 +46,14 @@ class TensorRT:
             graph = graph_with_plugin(graph, spec.embedded.plugin, spec.platform)
         return engine_from_onnx(self._library, graph, spec)
 
+    def layers(self, engine: bytes, spec: EngineSpec) -> list[dict[str, Any]]:
+        return self._load(engine, spec).layers()
+
     def open(self, engine: bytes, spec: EngineSpec, task: Task) -> GpuDetector:
+        return GpuDetector(self._load(engine, spec), task, attach=spec.embedded is None)
+
+    def _load(self, engine: bytes, spec: EngineSpec) -> Engine:
         open_gpu()
         if spec.embedded:
             load_host(spec.embedded.host, self._library)
-        return GpuDetector(Engine(self._library, engine), task, attach=spec.embedded is None)
+        return Engine(self._library, engine)

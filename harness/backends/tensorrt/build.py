@@ -6,6 +6,7 @@ from typing import Any
 from filelock import FileLock
 
 from harness.backends.base import EngineSpec
+from harness.backends.tensorrt.calibrator import entropy_calibrator
 from harness.backends.tensorrt.library import Library
 from harness.errors import HarnessError
 from harness.files import cache_dir, content_key, write_bytes
@@ -13,16 +14,16 @@ from harness.files import cache_dir, content_key, write_bytes
 
 def engine_from_onnx(library: Library, graph: bytes, spec: EngineSpec) -> bytes:
     trt, options = library.trt, spec.options
-    builder = library.builder
-    network = library.create_network(builder)
+    builder, calibrated = library.builder, spec.calibrator is not None
+    network = library.create_network(builder, calibrated)
     parser = trt.OnnxParser(network, library.logger)
     if not parser.parse(graph):
         errors = "; ".join(str(parser.get_error(index)) for index in range(parser.num_errors))
         raise HarnessError(f"TensorRT {library.version} could not parse the graph: {errors}")
 
-    config = library.create_config(builder, spec.precision, spec.platform.capability)
-    if spec.precision == "fp16":
-        library.hold_fp32(network, config, graph)
+    config = library.create_config(builder, spec.precision, spec.platform.capability, calibrated)
+    if spec.precision in ("fp16", "int8"):
+        library.hold_fp32(network, config, graph, calibrated)
     config.builder_optimization_level = options.optimization_level
     if options.workspace_mib is not None:
         config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, options.workspace_mib << 20)
@@ -31,11 +32,16 @@ def engine_from_onnx(library: Library, graph: bytes, spec: EngineSpec) -> bytes:
     for tensor in map(network.get_input, range(network.num_inputs)):
         profile.set_shape(tensor.name, *((batch, *tuple(tensor.shape)[1:]) for batch in batches))
     config.add_optimization_profile(profile)
+    if spec.calibrator:
+        calibrator = config.int8_calibrator = entropy_calibrator(trt, spec.calibrator, spec.profile.opt)
+        config.set_calibration_profile(profile)
 
     # Tactics chosen at a low level, or on a busy GPU, must not find their way into a more careful build.
     path = cache_dir("timing") / f"{content_key(spec.platform, options)}.cache"
     timings = _attach_timings(config, path) if options.timing_cache and library.times_tactics else None
     plan = builder.build_serialized_network(network, config)
+    if spec.calibrator and calibrator.failure:
+        raise calibrator.failure
     if plan is None:
         raise library.failure("build the engine")
     if timings is not None:

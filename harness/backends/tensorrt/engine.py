@@ -1,6 +1,8 @@
 """A serialised engine, loaded and ready to enqueue."""
 
+import json
 from collections.abc import Sequence
+from typing import Any
 
 from harness.backends.gpu_detector import Binding
 from harness.backends.tensorrt.library import Library
@@ -19,6 +21,16 @@ class Engine:
         self._context = library.create_context(self._engine)
         if self._context is None:
             raise library.failure("create an execution context")
+
+    def layers(self) -> list[dict[str, Any]]:
+        style = self._library.trt.LayerInformationFormat.JSON
+        try:
+            listed = json.loads(
+                self._engine.create_engine_inspector().get_engine_information(style), strict=False
+            )
+        except ValueError:  # TensorRT does not escape every name. The engine is none the worse.
+            return []
+        return [layer for layer in listed.get("Layers", ()) if isinstance(layer, dict)]
 
     def bind(self, inputs: Sequence[Binding], outputs: Sequence[Binding]) -> None:
         for name, shape, _, _ in inputs:

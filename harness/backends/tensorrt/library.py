@@ -58,24 +58,29 @@ class Library:
         if self._rtx and not hasattr(self.trt.ComputeCapability, "SM{}{}".format(*gpu.capability)):
             raise HarnessError(f"TensorRT-RTX {self.version} does not support the {gpu.name}; use `tensorrt`")
 
-    def create_network(self, builder: Any) -> Any:
+    def create_network(self, builder: Any, calibrated: bool = False) -> Any:
+        """A network that is `calibrated` by TensorRT is weakly typed, also on version 10."""
         flags = self.trt.NetworkDefinitionCreationFlag
-        if self._weakly_typed:
+        if self._weakly_typed or calibrated:
             return builder.create_network(1 << int(flags.EXPLICIT_BATCH))
         # From 11 on every network is strongly typed, and the flag is deprecated.
         return builder.create_network(
             1 << int(flags.STRONGLY_TYPED) if hasattr(flags, "STRONGLY_TYPED") else 0
         )
 
-    def create_config(self, builder: Any, precision: Precision, capability: tuple[int, int]) -> Any:
+    def create_config(
+        self, builder: Any, precision: Precision, capability: tuple[int, int], calibrated: bool = False
+    ) -> Any:
         trt, config = self.trt, builder.create_builder_config()
         if precision == "fp32":
             config.clear_flag(trt.BuilderFlag.TF32)
         else:
             config.set_flag(trt.BuilderFlag.TF32)
+        config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED  # For the inspector.
+        if self._weakly_typed or calibrated:  # The graph's types are only a hint.
+            for flag in {"fp16": ["FP16"], "int8": ["FP16", "INT8"]}.get(precision, []):
+                config.set_flag(getattr(trt.BuilderFlag, flag))
         if self._weakly_typed:
-            if precision == "fp16":  # 8.6 takes the graph's types only as a hint.
-                config.set_flag(trt.BuilderFlag.FP16)
             # Later versions dropped these libraries, and many machines lack them.
             sources = (trt.TacticSource.CUBLAS, trt.TacticSource.CUBLAS_LT, trt.TacticSource.CUDNN)
             config.set_tactic_sources(config.get_tactic_sources() & ~sum(1 << int(item) for item in sources))
@@ -84,13 +89,13 @@ class Library:
             config.set_compute_capability(getattr(trt.ComputeCapability, "SM{}{}".format(*capability)), 0)
         return config
 
-    def hold_fp32(self, network: Any, config: Any, graph: bytes) -> None:
-        """Keep in FP32 what an FP16 graph computes in it. From version 10 the graph's types see to that."""
-        if not self._weakly_typed:
+    def hold_fp32(self, network: Any, config: Any, graph: bytes, calibrated: bool) -> None:
+        """Keep in FP32 what needs it. In a strongly typed network the graph's types see to that."""
+        if not (self._weakly_typed or calibrated):
             return
         trt, tensors = self.trt, kept_in_fp32(onnx.load_model_from_string(graph))
         for layer in map(network.get_layer, range(network.num_layers)):
-            if layer.type != trt.LayerType.PLUGIN_V2 and layer.get_output(0).name in tensors:
+            if layer.get_output(0).name in tensors:
                 if layer.type not in (trt.LayerType.CAST, trt.LayerType.IDENTITY):
                     layer.precision = trt.float32
                 layer.set_output_type(0, trt.float32)

@@ -43,7 +43,13 @@ def model_from_onnx(files: ModelFiles) -> Model:
         preprocess = replace(preprocess, offsets=(0.0, 0.0, 0.0), divisors=(1.0, 1.0, 1.0))
     stored = Choices(multi_label=match.layout.multi_label and not head.label)
     return Model(
-        model, preprocess, replace(head, classes=len(names)) if names else head, stored, names, fixed
+        model,
+        preprocess,
+        replace(head, classes=len(names)) if names else head,
+        stored,
+        names,
+        fixed,
+        export.input_name,
     )
 
 

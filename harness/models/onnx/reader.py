@@ -38,6 +38,7 @@ class Export:
                 f"it should have one input with four dimensions, the image, but has {len(images)}"
             )
         self._image, (self.batch, *dims) = images[0], _dims(images[0])
+        self.input_name = self._image.name
         self.raw_pixels = self._image.type.tensor_type.elem_type == TensorProto.UINT8
         self._channels_last = dims[0] not in (1, 3) and dims[2] in (1, 3)
         channels, self.height, self.width = (dims[2], *dims[:2]) if self._channels_last else dims
@@ -186,4 +187,4 @@ def _apply(
     if node.op_type == "Resize":  # Older opsets give an empty tensor for an input that is left out.
         inputs = ["" if name in graph.values and not graph.values[name].size else name for name in inputs]
     count = max(index for index, name in enumerate(node.output) if name) + 1
-    return graph.apply(node.op_type, inputs, attributes, count)
+    return graph.apply(node.op_type, inputs, attributes, node.output[:count])

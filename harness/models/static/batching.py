@@ -97,7 +97,7 @@ class _Batcher:
         return [axis + (0 in found) for axis in found], 0 in found
 
     def emit(self, node: Node, inputs: Sequence[str], own: bool, **changes: Any) -> None:
-        outputs = self.graph.apply(node.operator, inputs, {**node.attributes, **changes}, len(node.outputs))
+        outputs = self.graph.apply(node.operator, inputs, {**node.attributes, **changes}, node.outputs)
         for name, output in zip(node.outputs, outputs, strict=True):
             self.views[name] = {self.shape(name)[0 if own else 1 :]: output}
 

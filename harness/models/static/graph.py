@@ -1,6 +1,7 @@
 """An ONNX graph under construction that knows its shapes, and works out at once what needs no image."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
@@ -22,6 +23,8 @@ Dims = tuple[int, ...]
 _MAX_ELEMENTS = 500_000_000  # An ONNX file holds at most 2 GiB.
 _MAX_SHAPE_VALUES = 256
 """Larger constants are data, whose values no shape depends on."""
+_RESERVED = re.compile(r"|head\d+|counts|boxes|scores|classes|num_detections")
+"""No name at all, and those of the heads and of the plugins' outputs."""
 
 
 @dataclass(frozen=True)
@@ -33,9 +36,10 @@ class Node:
     attributes: Mapping[str, Any]
     scope: str
     """The source model's name for the layer."""
+    name: str = ""
 
     def proto(self) -> onnx.NodeProto:
-        node = helper.make_node(self.operator, self.inputs, self.outputs, self.outputs[0])
+        node = helper.make_node(self.operator, self.inputs, self.outputs, self.name or self.outputs[0])
         for key, value in sorted(self.attributes.items()):
             kind = onnx.AttributeProto.INTS if isinstance(value, list | tuple) and not value else None
             node.attribute.append(helper.make_attribute(key, value, attr_type=kind))
@@ -43,7 +47,7 @@ class Node:
 
 
 class StaticGraph:
-    """Tensors are referred to by names that the graph gives out."""
+    """Tensors are referred to by the names that the graph returns."""
 
     def __init__(self, input_shape: Sequence[int | str], opset: int = OPSET) -> None:
         self.input_shape, self.opset = tuple(input_shape), opset
@@ -67,7 +71,7 @@ class StaticGraph:
     def shape(self, name: str) -> Dims:
         shape = self.known_shape(name)
         if shape is None:
-            raise InputError(f"the shape of '{name.rpartition('/')[0]}' depends on the image")
+            raise InputError(f"the shape of '{name}' depends on the image")
         return shape
 
     def element_type(self, name: str) -> int:
@@ -93,8 +97,13 @@ class StaticGraph:
         return self.apply(operator, inputs, attributes)[0]
 
     def apply(
-        self, operator: str, inputs: Sequence[str], attributes: Mapping[str, Any], outputs: int = 1
+        self,
+        operator: str,
+        inputs: Sequence[str],
+        attributes: Mapping[str, Any],
+        outputs: Sequence[str] = ("",),
     ) -> Sequence[str]:
+        """`outputs` has the name to give each, if it is free. Calibration tables refer to those names."""
         if operator == "Identity" or (
             operator == "Cast" and attributes["to"] == self.element_type(inputs[0])
         ):
@@ -102,8 +111,8 @@ class StaticGraph:
         if operator in ("Shape", "Size") and (shape := self.known_shape(inputs[0])) is not None:
             part = shape[attributes.get("start", 0) : attributes.get("end")]
             return [self.constant(part if operator == "Shape" else math.prod(shape), np.int64)]
-        names = tuple(self._name(operator) for _ in range(outputs))
-        node = Node(operator, tuple(inputs), names, attributes, self.scope)
+        names = tuple(name if self._is_free(name) else self._name(operator) for name in outputs)
+        node = Node(operator, tuple(inputs), names, attributes, self.scope, self._name(operator))
         self._infer(node)
         if any(name and name not in self.values for name in inputs):
             self.nodes.append(node)
@@ -136,7 +145,11 @@ class StaticGraph:
         return model
 
     def _name(self, kind: str) -> str:
-        return f"{self.scope}/{kind}{next(self._numbers)}"
+        names = (f"{self.scope}/{kind}{number}" for number in self._numbers)
+        return next(filter(self._is_free, names))
+
+    def _is_free(self, name: str) -> bool:
+        return name not in self._types and not _RESERVED.fullmatch(name)
 
     def _empty_model(self) -> onnx.ModelProto:
         version = helper.find_min_ir_version_for(self._opsets)

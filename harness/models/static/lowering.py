@@ -65,4 +65,4 @@ def _lower(graph: StaticGraph, source: StaticGraph, node: Node, inputs: list[str
         del attributes["dilations"]
     elif any(value in _NEWER_MODES for value in attributes.values()):
         raise InputError(f"{operator} has a mode that opset {OPSET} lacks")
-    return graph.apply(operator, inputs, attributes, len(node.outputs))
+    return graph.apply(operator, inputs, attributes, node.outputs)

@@ -1,10 +1,10 @@
 """The source model's layers, read back from the nodes that they became."""
 
-import math
 from collections.abc import Sequence
 
 from harness.models.model import INPUT, Layer
 from harness.models.static.graph import Dims, Node, StaticGraph
+from harness.precision.view import multiply_adds
 
 _SETTINGS_ONLY = ("Clip", "Pad", "Resize")
 """Their float constants are no weights."""
@@ -40,9 +40,5 @@ def _layer(graph: StaticGraph, nodes: list[Node]) -> Layer:
 
 
 def _multiply_adds(graph: StaticGraph, node: Node) -> int:
-    if node.operator not in ("Conv", "ConvTranspose", "MatMul", "Gemm"):
-        return 0
-    first, second, output = (graph.known_shape(name) or (0,) for name in (*node.inputs[:2], node.outputs[0]))
-    if node.operator in ("MatMul", "Gemm"):
-        return math.prod(output) * first[0 if node.attributes.get("transA") else -1]
-    return math.prod(output if node.operator == "Conv" else first) * math.prod(second[1:])
+    shapes = map(graph.known_shape, (*node.inputs[:2], node.outputs[0]))
+    return multiply_adds(node.operator, shapes, node.attributes.get("transA", False))

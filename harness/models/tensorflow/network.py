@@ -237,7 +237,7 @@ class Network:
         return self.concat([self.expand_dims(x, axis) for x in parts], axis)
 
     def split(self, x: Tensor, axis: int, count: int) -> list[Tensor]:
-        names = self.graph.apply("Split", [x.name], {"axis": self.axis(x, axis)}, count)
+        names = self.graph.apply("Split", [x.name], {"axis": self.axis(x, axis)}, [""] * count)
         return [Tensor(name, x.planar, x.bounds) for name in names]
 
     def slice(self, x: Tensor, starts: Sequence[int], sizes: Sequence[int]) -> Tensor:

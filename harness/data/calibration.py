@@ -1,0 +1,59 @@
+"""The images that a precision is tuned on: a folder, or a file that lists them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from harness.arrays import Floats
+from harness.data.images import ImageFile, image_file, read_batches
+from harness.detect.preprocess import Preprocess, tensor_from_image
+from harness.errors import InputError
+from harness.files import file_digest, read_text, user_path
+
+_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
+
+
+@dataclass(frozen=True)
+class Sample:
+    files: Sequence[ImageFile]
+
+    @cached_property
+    def digests(self) -> list[str]:
+        return [file_digest(file.path) for file in self.files]
+
+    def spread(self, count: int) -> "Sample":
+        """Return at most this many, evenly spaced, since neighbours are often alike."""
+        return Sample([self.files[index] for index in _evenly(len(self.files), count)])
+
+    def batches(self, preprocess: Preprocess, batch: int = 1) -> Iterator[Floats]:
+        """Stream the network's inputs. The last batch is filled up with repeats."""
+        for images in read_batches(self.files, batch):
+            tensors = [tensor_from_image(image, preprocess) for image in images]
+            yield np.stack((tensors * batch)[:batch])
+
+
+def find_sample(source: Path, count: int) -> Sample:
+    if source.is_dir():
+        found = (path for path in source.rglob("*") if path.suffix.lower() in _SUFFIXES)
+        paths = sorted(path for path in found if not any(x[0] == "." for x in path.relative_to(source).parts))
+    elif source.exists():
+        lines = (line.strip() for line in read_text(source).splitlines())
+        paths = [_listed(source, line) for line in lines if line and not line.startswith("#")]
+    else:
+        raise InputError(f"{source}: the calibration images do not exist")
+    if not paths:
+        raise InputError(f"{source}: there are no calibration images in it")
+    return Sample([image_file(paths[index]) for index in _evenly(len(paths), count)])
+
+
+def _listed(source: Path, line: str) -> Path:
+    """A path starts from the list's folder, or else, as in Darknet, from the current one."""
+    beside = source.parent / user_path(line)
+    return Path(line).absolute() if Path(line).exists() and not beside.exists() else beside
+
+
+def _evenly(total: int, count: int) -> list[int]:
+    return [index * total // min(count, total) for index in range(min(count, total))]

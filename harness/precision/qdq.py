@@ -1,0 +1,141 @@
+"""Where QuantizeLinear and DequantizeLinear go, so that TensorRT keeps tensors in INT8 between layers.
+
+A convolution's input and weights are quantised, and its output is left to the next layer, so the heads, where
+boxes and scores meet, never get a scale. TensorRT writes INT8 straight from a layer only if every reader
+wants it at one scale. So tensors that pooling, resizing or concatenation join share theirs, and residual
+additions and average pools read INT8 too.
+"""
+
+from collections.abc import Mapping, Set
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx import NodeProto, helper
+
+from harness.arrays import Floats
+from harness.precision.decoding import decoding_outputs
+from harness.precision.equalise import by_input_channel, has_kernel
+from harness.precision.ranges import LEVELS
+from harness.precision.view import View, attribute, with_inputs
+
+_PASSING = (
+    "Concat",
+    "Identity",
+    "MaxPool",
+    "Reshape",
+    "Resize",
+    "Slice",
+    "SpaceToDepth",
+    "Split",
+    "Transpose",
+)
+"""Quantising before these or after them gives the same."""
+_POOLS = ("AveragePool", "GlobalAveragePool")
+
+
+class Placement:
+    def __init__(self, view: View) -> None:
+        self.view = view
+        decoding = decoding_outputs([(node.op_type, node.input, node.output) for node in view.nodes])
+        self.layers = {
+            node.name: inputs
+            for node in view.nodes
+            if node.output[0] not in decoding and (inputs := self._inputs_to_quantise(node))
+        }
+        """The nodes that can run in INT8, each with the tensors that it then reads in INT8."""
+        self.tensors = list(dict.fromkeys(name for inputs in self.layers.values() for name in inputs))
+
+    def _inputs_to_quantise(self, node: NodeProto) -> list[str]:
+        view, inputs = self.view, self.view.computed(node)
+        if has_kernel(view, node):
+            return inputs
+        shapes = {view.shape(name) for name in inputs}
+        if len(shapes) != 1 or len(shapes.pop() or ()) != 4 or not view.floats.issuperset(inputs):
+            return []
+        if node.op_type == "Add" and len(inputs) == 2:
+            # A convolution that leads straight into the addition is fused with it.
+            fused = [x for x in inputs if x in view.producer and view.producer[x].op_type == "Conv"]
+            fused = [name for name in fused if len(view.readers[name]) == 1]
+            return [name for name in inputs if name not in fused[:1]]
+        return inputs if node.op_type in _POOLS else []
+
+    def shared(self, limits: Mapping[str, float]) -> dict[str, float]:
+        """Give each tensor the widest range of those that it is joined with."""
+        groups = {name: {name} for name in limits}
+        for node in self.view.nodes:
+            if node.op_type in _PASSING and attribute(node, "mode", b"nearest") == b"nearest":
+                names = [*(node.input if node.op_type == "Concat" else node.input[:1]), *node.output]
+                joined = set(names).union(*(groups.get(name, ()) for name in names))
+                groups.update(dict.fromkeys(joined, joined))
+        return {name: max(limits.get(other, 0) for other in groups[name]) for name in limits}
+
+    def worthwhile(self, chosen: Set[str]) -> set[str]:
+        """Leave out the additions and pools that follow a float convolution, where INT8 gains nothing."""
+
+        def follows_int8(name: str) -> bool:
+            node = self.view.producer.get(name)
+            while node is not None and node.name not in self.layers and self.view.computed(node):
+                node = self.view.producer.get(self.view.computed(node)[0])
+            return node is not None and (node.op_type != "Conv" or node.name in chosen)
+
+        nodes = (node for node in self.view.nodes if node.name in chosen)
+        return {x.name for x in nodes if x.op_type == "Conv" or all(map(follows_int8, self.view.computed(x)))}
+
+    def graph(
+        self, chosen: Set[str], limits: Mapping[str, float], means: Mapping[str, Floats] | None = None
+    ) -> onnx.ModelProto:
+        """Return the FP32 graph with Q/DQ. Given the inputs' `means`, biases make up for rounded weights."""
+        view, nodes, constants = self.view, [], dict[str, NDArray[Any]]()
+
+        def pair(name: str, scale: NDArray[Any], **axis: Any) -> str:
+            names = [f"{name}/{part}" for part in ("scale", "zero", "int8", "real")]
+            if names[0] not in constants:
+                constants.update({names[0]: scale, names[1]: np.zeros(scale.shape, np.int8)})
+                for operator, source, output in zip(_PAIR, (name, names[2]), names[2:], strict=True):
+                    nodes.append(helper.make_node(operator, [source, *names[:2]], [output], output, **axis))
+            return names[3]
+
+        for node in view.nodes:
+            inputs = list(node.input)
+            for index, name in enumerate(inputs) if node.name in chosen else ():
+                if name in self.layers[node.name]:
+                    inputs[index] = pair(name, np.array(limits[name] / LEVELS, np.float32))
+            if node.name in chosen and node.op_type == "Conv":
+                kernel, scale, bias = _rounded(view, node, None if means is None else means[node.input[0]])
+                constants.update({f"{node.name}/kernel": kernel, f"{node.name}/bias": bias})
+                node = with_inputs(
+                    node, [inputs[0], pair(f"{node.name}/kernel", scale, axis=0), f"{node.name}/bias"]
+                )
+                if not attribute(node, "kernel_shape", None):  # TensorRT 8.6 needs it here.
+                    node.attribute.append(helper.make_attribute("kernel_shape", kernel.shape[2:]))
+                nodes.append(node)
+            else:
+                nodes.append(with_inputs(node, inputs))
+        return view.rebuilt(nodes, constants)
+
+
+_PAIR = ("QuantizeLinear", "DequantizeLinear")
+
+
+def _rounded(view: View, node: NodeProto, mean: Floats | None) -> tuple[Floats, Floats, Floats]:
+    """Return the kernel on its INT8 grid, each filter's scale, and the bias."""
+    kernel = view.array(node.input[1])
+    bias = view.array(node.input[2]) if any(node.input[2:]) else np.zeros(len(kernel), np.float32)
+    largest = np.abs(kernel).max(axis=(1, 2, 3))
+    scale = np.maximum(largest, max(float(largest.max()) * 1e-6, 1e-12)) / np.float32(LEVELS)
+    rounded = np.rint(kernel / scale[:, None, None, None]) * scale[:, None, None, None]
+    if mean is not None:
+        bias = bias - ((rounded - kernel) * by_input_channel(node, kernel, mean)).sum(axis=(1, 2, 3))
+    return rounded, scale, bias
+
+
+def int8_nodes(view: View) -> set[str]:
+    """Return the convolutions whose input and weights are both dequantised."""
+    return {
+        node.name
+        for node in view.nodes
+        if node.op_type == "Conv"
+        and all(name in view.producer and view.producer[name].op_type == _PAIR[1] for name in node.input[:2])
+    }
