@@ -37,6 +37,8 @@ def main() -> None:
         options.out, {**conditions, "model": record.model, "size": record.size, "rows": columns.to_dicts()}
     )
     print(columns)
+    if errors := rows["error"].drop_nulls().to_list():
+        sys.exit("\n".join(errors))
     half, ours, theirs = rows["network_ms"]  # Random weights make the post-processing unlike a real model's.
     print(f"{half / ours:.2f} times as fast as FP16; {ours / theirs:.2f} times the calibrator's time")
     sys.exit(not (ours < half and ours <= 1.1 * theirs))

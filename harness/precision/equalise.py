@@ -44,11 +44,11 @@ def equalised(view: View, statistics: Mapping[str, Channels]) -> tuple[onnx.Mode
 
     for name, channels in statistics.items():
         readers = view.readers[name]
-        alone = name in view.producer and len(view.producer[name].output) == 1
-        if not alone or not all(has_kernel(view, node) for node in readers):
+        source = _source_convolution(view, name)
+        if not (source or _is_gated(view, name)) or not all(has_kernel(view, node) for node in readers):
             continue
         kernels = [(node, view.array(node.input[1])) for node in readers]
-        (factors, gain), source = _best_factors(channels, kernels), _source_convolution(view, name)
+        factors, gain = _best_factors(channels, kernels)
         if gain < (1.05 if source else _GAIN_FOR_A_NODE):
             continue
         for node, kernel in kernels:
@@ -58,16 +58,13 @@ def equalised(view: View, statistics: Mapping[str, Channels]) -> tuple[onnx.Mode
             scale(source, 1, 1 / factors[:, None, None, None])
             if any(source.input[2:]):
                 scale(source, 2, 1 / factors)
-        else:
-            before = with_inputs(nodes[name][0], nodes[name][0].input)
-            before.output[0], constants[f"{name}/factors"] = (
-                f"{name}/uneven",
-                1 / factors[None, :, None, None],
+        else:  # The gate takes the factors, since TensorRT 8.6 fails on them right before a QuantizeLinear.
+            product, gate = view.producer[name], f"{name}/gate"
+            constants[f"{name}/factors"] = 1 / factors[None, :, None, None]
+            scaled = helper.make_node(
+                "Mul", [product.input[1], f"{name}/factors"], [gate], f"{product.name}-even"
             )
-            nodes[name] = [
-                before,
-                helper.make_node("Mul", [*before.output, f"{name}/factors"], [name], f"{name}/even"),
-            ]
+            nodes[name] = [scaled, with_inputs(product, [product.input[0], gate])]
     return view.rebuilt((node for group in nodes.values() for node in group), constants), result
 
 
@@ -75,6 +72,12 @@ def has_kernel(view: View, node: NodeProto) -> bool:
     """Say whether this is a 2-D convolution of a computed tensor with constant weights."""
     plain = node.op_type == "Conv" and view.computed(node) == node.input[:1]
     return plain and len(view.constants[node.input[1]].dims) == 4
+
+
+def _is_gated(view: View, name: str) -> bool:
+    """Say whether it is the product of two computed tensors, as after a swish or a mish."""
+    node = view.producer.get(name)
+    return node is not None and node.op_type == "Mul" and len(view.computed(node)) == 2
 
 
 def _source_convolution(view: View, name: str) -> NodeProto | None:

@@ -6,6 +6,7 @@ wants it at one scale. So tensors that pooling, resizing or concatenation join s
 additions and average pools read INT8 too.
 """
 
+import math
 from collections.abc import Mapping, Set
 from typing import Any
 
@@ -42,7 +43,9 @@ class Placement:
         self.layers = {
             node.name: inputs
             for node in view.nodes
-            if node.output[0] not in decoding and (inputs := self._inputs_to_quantise(node))
+            if node.output[0] not in decoding
+            and (inputs := self._inputs_to_quantise(node))
+            and not any(map(self._follows_channel_scale, inputs))
         }
         """The nodes that can run in INT8, each with the tensors that it then reads in INT8."""
         self.tensors = list(dict.fromkeys(name for inputs in self.layers.values() for name in inputs))
@@ -60,6 +63,15 @@ class Placement:
             fused = [name for name in fused if len(view.readers[name]) == 1]
             return [name for name in inputs if name not in fused[:1]]
         return inputs if node.op_type in _POOLS else []
+
+    def _follows_channel_scale(self, name: str) -> bool:
+        """TensorRT 8.6 fails on an assertion as it merges such a node into the QuantizeLinear behind it."""
+        view, node = self.view, self.view.producer.get(name)
+        if node is not None and node.op_type in _PASSING:
+            return any(map(self._follows_channel_scale, view.computed(node)))
+        if node is None or node.op_type not in ("Add", "BatchNormalization", "Div", "Mul", "Sub"):
+            return False
+        return any(math.prod(view.constants[x].dims) > 1 for x in node.input if x in view.constants)
 
     def shared(self, limits: Mapping[str, float]) -> dict[str, float]:
         """Give each tensor the widest range of those that it is joined with."""
