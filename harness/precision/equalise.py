@@ -1,7 +1,7 @@
 """Evening out the channels of a tensor, which share one INT8 scale, without changing what the graph computes.
 
 Each channel is divided by a factor on its way out of one convolution, and the kernels that read it are
-multiplied by the same.
+multiplied by the same. Behind a swish that would take a node of its own, which breaks TensorRT's fusion.
 """
 
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import onnx
 from numpy.typing import NDArray
-from onnx import NodeProto, helper
+from onnx import NodeProto
 
 from harness.arrays import Floats
 from harness.precision.probes import Channels
@@ -20,8 +20,8 @@ _SCALE_FREE = ("Relu", "LeakyRelu", "MaxPool")
 """f(x / s) = f(x) / s for these."""
 _MAX_FACTOR = 32
 """A channel that calibration hardly saw may yet wake up, so it gets only this much more of the range."""
-_GAIN_FOR_A_NODE = 2
-"""The fall in noise power that is worth a multiplication of its own."""
+_MIN_GAIN = 1.05
+"""The fall in noise power that is worth a change."""
 
 
 def by_input_channel(node: NodeProto, kernel: NDArray[Any], values: Floats) -> Floats:
@@ -32,52 +32,38 @@ def by_input_channel(node: NodeProto, kernel: NDArray[Any], values: Floats) -> F
 
 def equalised(view: View, statistics: Mapping[str, Channels]) -> tuple[onnx.ModelProto, dict[str, Channels]]:
     """Return the graph, and the statistics of its tensors. Those that only convolutions read can change."""
-    result, nodes = dict(statistics), {node.output[0]: [node] for node in view.nodes}
+    result, nodes = dict(statistics), {node.output[0]: node for node in view.nodes}
     constants: dict[str, NDArray[Any]] = {}
 
     def scale(conv: NodeProto, slot: int, factors: NDArray[Any]) -> None:
-        current, name = nodes[conv.output[0]][0], f"{conv.name}/equalised{slot}"
+        current, name = nodes[conv.output[0]], f"{conv.name}/equalised{slot}"
         constants[name] = constants.get(name, view.array(conv.input[slot])) * factors
-        nodes[conv.output[0]][0] = with_inputs(
+        nodes[conv.output[0]] = with_inputs(
             current, [*current.input[:slot], name, *current.input[slot + 1 :]]
         )
 
     for name, channels in statistics.items():
         readers = view.readers[name]
         source = _source_convolution(view, name)
-        if not (source or _is_gated(view, name)) or not all(has_kernel(view, node) for node in readers):
+        if source is None or not all(has_kernel(view, node) for node in readers):
             continue
         kernels = [(node, view.array(node.input[1])) for node in readers]
         factors, gain = _best_factors(channels, kernels)
-        if gain < (1.05 if source else _GAIN_FOR_A_NODE):
+        if gain < _MIN_GAIN:
             continue
         for node, kernel in kernels:
             scale(node, 1, by_input_channel(node, kernel, factors))
         result[name] = channels.divided(factors)
-        if source:
-            scale(source, 1, 1 / factors[:, None, None, None])
-            if any(source.input[2:]):
-                scale(source, 2, 1 / factors)
-        else:  # The gate takes the factors, since TensorRT 8.6 fails on them right before a QuantizeLinear.
-            product, gate = view.producer[name], f"{name}/gate"
-            constants[f"{name}/factors"] = 1 / factors[None, :, None, None]
-            scaled = helper.make_node(
-                "Mul", [product.input[1], f"{name}/factors"], [gate], f"{product.name}-even"
-            )
-            nodes[name] = [scaled, with_inputs(product, [product.input[0], gate])]
-    return view.rebuilt((node for group in nodes.values() for node in group), constants), result
+        scale(source, 1, 1 / factors[:, None, None, None])
+        if any(source.input[2:]):
+            scale(source, 2, 1 / factors)
+    return view.rebuilt(nodes.values(), constants), result
 
 
 def has_kernel(view: View, node: NodeProto) -> bool:
     """Say whether this is a 2-D convolution of a computed tensor with constant weights."""
     plain = node.op_type == "Conv" and view.computed(node) == node.input[:1]
     return plain and len(view.constants[node.input[1]].dims) == 4
-
-
-def _is_gated(view: View, name: str) -> bool:
-    """Say whether it is the product of two computed tensors, as after a swish or a mish."""
-    node = view.producer.get(name)
-    return node is not None and node.op_type == "Mul" and len(view.computed(node)) == 2
 
 
 def _source_convolution(view: View, name: str) -> NodeProto | None:

@@ -34,14 +34,18 @@ def shares_in_engine(view: View, layers: Sequence[Mapping[str, Any]]) -> Shares 
     """Read TensorRT's inspector. A fused layer lists its nodes in its name, or in its metadata."""
     work, kinds = view.multiply_adds, dict[str, str]()
     for layer in layers:
-        kind = str(layer.get("LayerType", "")).lower()
-        if "reformat" in kind or kind in ("noop", "constant", "shuffle") or not layer.get("Inputs"):
+        # With a dynamic profile, only the weights have a type.
+        formats = (tensor.get("Format/Datatype") for tensor in layer.get("Inputs", ())[:1])
+        kind = str(layer.get("Weights", {}).get("Type") or next(formats, "")).lower()
+        copies = re.search("reformat|noop|constant|shuffle", str(layer.get("LayerType")).lower())
+        if copies or not re.search("int8|fp16|half|fp32|float", kind):
             continue
         names = re.split(
             r" \+ | \|\| |\[ONNX Layer: |\]|[(),]", f"{layer['Name']} + {layer.get('Metadata', '')}"
         )
         for name in work.keys() & {name.strip() for name in names}:
-            kinds[name] = str(layer["Inputs"][0].get("Format/Datatype", "")).lower()
+            if "Weights" in layer or name not in kinds:
+                kinds[name] = kind
     if share_of(view, kinds.keys()) < _COVERAGE:
         return None
     int8, half = (

@@ -14,7 +14,7 @@ from harness.precision.fp16 import fp16_from_fp32, kept_in_fp32, too_large
 from harness.precision.qdq import Placement
 from harness.precision.ranges import METHODS
 from harness.precision.search import count_to_keep
-from harness.precision.shares import shares_in_graph
+from harness.precision.shares import Shares, shares_in_engine, shares_in_graph, surprise
 from harness.precision.table import read_table, table_from_scales
 from harness.precision.view import View
 from tests.cpu.test_darknet_layers import files_of, random_network, start
@@ -97,7 +97,7 @@ def test_random_networks_survive_every_pass(seed, tmp_path):
     assert np.linalg.norm(run_graph(final, IMAGES)[0] - expected) < 0.2 * np.linalg.norm(expected)
 
 
-@pytest.mark.parametrize("activation", ["leaky", "swish"])
+@pytest.mark.parametrize("activation", ["leaky", "relu", "linear"])
 def test_equalisation_rescues_a_quiet_channel(activation, tmp_path):
     net = start().add("conv", filters=4, activation=activation)
     net.add("conv", filters=4, groups=4, size=3, pad=1, activation="linear")
@@ -119,6 +119,29 @@ def test_the_rest_runs_in_fp16(tmp_path):
     graph = fp16_from_fp32(placement.graph({list(placement.layers)[1]}, dict.fromkeys(placement.tensors, 9)))
     shares = shares_in_graph(View(graph))
     assert (shares.int8, shares.fp16) == pytest.approx((10 / 39, (15 + 14) / 39))
+
+
+def test_reading_the_inspector(tmp_path):
+    """The layers are cut down from TensorRT 8.6's, for a static and a dynamic profile."""
+    view = view_of(start().add("conv", filters=5, activation="leaky").add("conv", filters=2), tmp_path)
+    first, second, third = view.multiply_adds
+
+    def layer(name, kind, tensors="N/A due to dynamic shapes", **weights):
+        return {"Name": name, "LayerType": kind, "Inputs": [{"Format/Datatype": tensors}], **weights}
+
+    layers = [
+        layer(f"Reformatting CopyNode for Input Tensor 0 to {first}", "Reformat", "Row major linear FP32"),
+        layer(
+            f"{first}/kernel + {first} + PWN(0_conv/LeakyRelu1)", "CaskConvolution", Weights={"Type": "Int8"}
+        ),
+        layer(f"{second} || {third}", "CaskConvolution", "Channel major FP16 format where channel % 8 == 0"),
+    ]
+    ran = shares_in_engine(view, layers)
+    assert (ran.int8, ran.fp16) == pytest.approx((15 / 39, 24 / 39))
+    assert surprise(ran, ran) is None
+    assert "38% of the multiply-adds in INT8, instead of 100%" in surprise(Shares(1, 0), ran)
+    assert "50% of the multiply-adds in FP32" in surprise(Shares(0, 1), Shares(0, 0.5))
+    assert shares_in_engine(view, [*layers[:2], layer(f"{second} || {third}", "CaskConvolution")]) is None
 
 
 def test_methods():

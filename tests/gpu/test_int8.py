@@ -7,7 +7,7 @@ import harness
 from harness.precision.table import read_table
 from tests.support import cli, overflowing_shapes, scenes_for_calibration, small_experiment
 
-COMMON = {"dataset": {"name": "shapes", "limit": 100}, "build": {"optimization_level": 1, "jobs": 2}}
+COMMON = {"dataset": {"name": "shapes", "limit": 100}, "build": {"optimization_level": 0, "jobs": 2}}
 
 
 @pytest.fixture
@@ -16,7 +16,13 @@ def cpu_ap(tensorrt, tmp_path):
 
 
 def on_gpu(out, precision, **changes):
-    sweep = {"backend": "tensorrt", "precision": precision, "batch": 4, "plugins": "attached"}
+    sweep = {
+        "backend": "tensorrt",
+        "precision": precision,
+        "batch": 4,
+        "profile": "dynamic",
+        "plugins": "attached",
+    }
     rows = harness.run(small_experiment(**COMMON, sweep=sweep, **changes), out, report=False).to_dicts()
     assert [row["error"] for row in rows] == [None] * len(rows)
     return rows
@@ -30,7 +36,7 @@ def test_explicit_int8_really_runs_in_int8(cpu_ap, tmp_path):
     assert 0.7 < row["int8_mac_share"] < 1
 
 
-def test_int8_builds_with_gates_and_scaled_channels(tensorrt, tmp_path):
+def test_int8_builds_with_scaled_channels(tensorrt, tmp_path):
     """TensorRT 8.6 fails where a factor for each channel comes right before a QuantizeLinear."""
     layers = """[net] width=32 height=32 channels=3 [conv] filters=32 activation=swish
         [conv] filters=32 groups=32 size=3 pad=1 activation=linear [batchnorm]
