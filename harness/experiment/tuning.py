@@ -1,7 +1,7 @@
 """The graph that each trial builds from. FP16 and INT8 need images for theirs, so it is cached by content."""
 
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import asdict, dataclass, replace
 
 import onnx
@@ -45,8 +45,9 @@ class Tuner:
     def __init__(self, experiment: Experiment) -> None:
         self._experiment, self._settings = experiment, experiment.calibration or Calibration()
         self._int8, source = "int8" in experiment.sweep.precision, self._settings.images
-        wanted = source and (self._int8 or source.exists())
-        self._sample = find_sample(source, self._settings.count) if source and wanted else None
+        self._sample: Sample | None = None
+        with nullcontext() if self._int8 else suppress(InputError):  # FP16 can do without them.
+            self._sample = find_sample(source, self._settings.count) if source else None
         self._real = self._sample
         """The images on which FP16's range is checked."""
         self._done: dict[str, Tuned] = {}

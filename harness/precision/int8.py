@@ -97,11 +97,12 @@ def quantise(
     def chosen(kept: int) -> set[str]:
         return placement.worthwhile(allowed - set(order[:kept])) | forced
 
-    kept = 0
+    kept, wide, judge = 0, set[str](), None
     if recipe.search:
+        wide = overflowing(model, sample, view.model)
         inputs = list(sample.spread(_SEARCH_IMAGES).batches(model.preprocess, batch))
         judge = Judge(variant, model.head, thresholds, inputs)
-    if recipe.search and judge.truth.objects >= _MIN_OBJECTS:
+    if judge and judge.truth.objects >= _MIN_OBJECTS:
 
         def loss(count: int) -> float:
             report("choosing layers", 0, 0)
@@ -116,7 +117,6 @@ def quantise(
             loss(kept)
 
     int8 = chosen(kept)
-    wide = overflowing(model, sample, view.model) if recipe.search else set()
     account = Quantisation(
         method=recipe.method,
         images=len(sample.files),

@@ -104,4 +104,5 @@ def accuracy_against_share(rows: pl.DataFrame, accounts: dict[str, Quantisation]
                 axes.plot(*measured, linestyle="none", markersize=8, **look, label=f"{method}, measured")
         axes.axhline(0, color="#555555", linewidth=0.8)
         axes.set(xlabel="Multiply-adds in INT8 (%)", ylabel="AP lost")
+        axes.set_xlim(min(axes.get_xlim()[0], 65), 101)
     return _legend(figure, panels)

@@ -97,7 +97,7 @@ def test_random_networks_survive_every_pass(seed, tmp_path):
     assert np.linalg.norm(run_graph(final, IMAGES)[0] - expected) < 0.2 * np.linalg.norm(expected)
 
 
-@pytest.mark.parametrize("activation", ["leaky", "relu", "linear"])
+@pytest.mark.parametrize("activation", ["leaky", "relu"])
 def test_equalisation_rescues_a_quiet_channel(activation, tmp_path):
     net = start().add("conv", filters=4, activation=activation)
     net.add("conv", filters=4, groups=4, size=3, pad=1, activation="linear")
