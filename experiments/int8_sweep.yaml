@@ -1,15 +1,13 @@
-# What does INT8 gain, and what does it cost? Put about 200 images like those you deploy on, and not from the
-# evaluation set, in a folder `calibration` beside this file; or pass --set calibration.images=FOLDER.
-# The first run downloads the models and COCO val2017 (1.1 GB).
+# What does INT8 gain, and what does it cost? The first run downloads the models and COCO val2017 (1.1 GB).
+# To calibrate on your own images: --set calibration.images=FOLDER
 name: int8_sweep
 models:
   - yolov3-tiny
   - yolox-nano
-dataset: coco-val2017
+dataset: {name: coco-val2017, limit: 4800}
 calibration:
-  images: calibration
-  count: 200
-  method: [entropy, tensorrt]   # also percentile, minmax, mse. `tensorrt` is skipped where it does not exist
+  held_out: true                # the 200 images that the limit leaves out
+  method: [entropy, minmax]     # also percentile, mse, and on TensorRT 8.6 and 10, tensorrt
 sweep:
   backend: auto
   precision: [fp32, fp16, int8]

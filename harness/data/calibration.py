@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from harness.arrays import Floats
+from harness.data.coco import read_annotations
 from harness.data.images import ImageFile, image_file, read_batches
 from harness.detect.preprocess import Preprocess, tensor_from_image
 from harness.errors import InputError
@@ -47,6 +48,18 @@ def find_sample(source: Path, count: int) -> Sample:
     if not paths:
         raise InputError(f"{source}: there are no calibration images in it")
     return Sample([image_file(paths[index]) for index in _evenly(len(paths), count)])
+
+
+def held_out_sample(annotations: Path, folder: Path, limit: int, count: int) -> Sample:
+    """Take from the images that a data set's limit leaves out."""
+    names = [
+        record["file_name"]
+        for record in read_annotations(annotations).images[limit:]
+        if "file_name" in record
+    ]
+    if not names:
+        raise InputError(f"{annotations}: a limit of {limit} leaves no images for calibration")
+    return Sample([image_file(folder / names[index]) for index in _evenly(len(names), count)])
 
 
 def _listed(source: Path, line: str) -> Path:

@@ -127,8 +127,11 @@ def check_model(entry: ModelEntry, precisions: Iterable[Precision], size: Size |
     return replace(checked, graph_sha256=digests)
 
 
-def check_dataset(entry: DatasetEntry) -> Dataset:
+def dataset_files(entry: DatasetEntry) -> tuple[Path, Path]:
+    """Return the annotations and the image folder."""
     own = (entry.annotations, entry.images) if entry.annotations and entry.images else None
-    return load_dataset(
-        *(own or zoo.DATASETS[str(entry.name)]()), entry.limit, allow_gpu=entry.decoder == "auto"
-    )
+    return own or zoo.DATASETS[str(entry.name)]()
+
+
+def check_dataset(entry: DatasetEntry) -> Dataset:
+    return load_dataset(*dataset_files(entry), entry.limit, allow_gpu=entry.decoder == "auto")

@@ -60,6 +60,7 @@ MethodEntry = Annotated[Literal[Method, "tensorrt"], BeforeValidator(_method)]
 
 class Calibration(Settings):
     images: Location | None = None
+    held_out: bool = False
     count: Count = 200
     method: Several[MethodEntry] = ["entropy"]
     percentile: Annotated[Number, Field(gt=0, le=100)] = 99.999

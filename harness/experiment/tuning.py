@@ -12,10 +12,10 @@ from harness import __version__
 from harness.backends.base import Calibrator, Platform
 from harness.backends.cache import has_graph, store_graph
 from harness.console import Reporter, progress, say, warn
-from harness.data.calibration import Sample, find_sample
+from harness.data.calibration import Sample, find_sample, held_out_sample
 from harness.data.dataset import Dataset
 from harness.errors import InputError
-from harness.experiment.inputs import CheckedModel
+from harness.experiment.inputs import CheckedModel, dataset_files
 from harness.experiment.schema import Calibration, Experiment
 from harness.experiment.sweep import Trial
 from harness.files import cache_dir, content_key, file_digest, read_json, write_bytes, write_json
@@ -48,12 +48,17 @@ class Tuner:
         self._sample: Sample | None = None
         with nullcontext() if self._int8 else suppress(InputError):  # FP16 can do without them.
             self._sample = find_sample(source, self._settings.count) if source else None
+        self._held_out = self._int8 and self._settings.held_out and not source
+        if self._held_out and not (experiment.dataset and experiment.dataset.limit):
+            raise InputError("`calibration.held_out` needs a `dataset` with a `limit`")
         self._real = self._sample
         """The images on which FP16's range is checked."""
         self._done: dict[str, Tuned] = {}
 
     def compare_with(self, dataset: Dataset) -> None:
         """FP16 decides nothing but what overflows, so for that the data set's own images will do."""
+        if self._held_out and (entry := self._experiment.dataset) and entry.limit:
+            self._sample = held_out_sample(*dataset_files(entry), entry.limit, self._settings.count)
         self._real = self._sample or Sample(dataset.files)
         if self._sample and self._int8:
             _warn_of_overlap(self._sample, dataset)
@@ -62,7 +67,7 @@ class Tuner:
         """Check that a model has what INT8 needs, and check its pinned layers and calibration table."""
         entry = model.entry
         by_table = entry.calibration_table and set(self._settings.method) == {"tensorrt"}
-        if self._int8 and not (self._sample or by_table):
+        if self._int8 and not (self._sample or self._held_out or by_table):
             raise InputError(
                 "INT8 needs `calibration: {images: ...}`: a folder of images, or a file that lists them"
             )

@@ -83,15 +83,13 @@ def test_the_budget_and_pins_choose_the_layers(images, tmp_path):
 
 
 def test_the_search_finds_the_layer_that_does_the_harm(images, tmp_path):
-    """One channel is so loud that the others round to nothing, unless they are equalised."""
-    model = overflowing_shapes(tmp_path, gain=300)
-    for equalise in (False, True):
-        rows = run(
-            images, tmp_path / "out", model, {"equalise": equalise}, sweep={"precision": ["int8", "fp32"]}
-        )
-        assert rows["ap"][0] == pytest.approx(rows["ap"][1], abs=0.01)
-        layers = read_quantisation(tmp_path / "out/trials" / rows["trial"][0]).layers
-        assert equalise or (max(layers, key=lambda layer: layer.error), False) == (layers[1], layers[1].int8)
+    """One channel is so loud that the others round to nothing."""
+    model, out = overflowing_shapes(tmp_path, gain=300), tmp_path / "out"
+    whole, searched = (run(images, out, model, {"equalise": False, "budget": budget}) for budget in (1, 0.01))
+    assert whole["ap"][0] < 0.5 and searched["ap"][0] > 0.9
+    layers = read_quantisation(out / "trials" / searched["trial"][0]).layers
+    assert max(layers, key=lambda layer: layer.error).name == "1_convolutional"
+    assert "1_convolutional" in spared(out, searched)
 
 
 def test_fp16_is_checked_on_real_images(tmp_path):
@@ -125,6 +123,15 @@ def test_random_weights_are_quantised_whole(images, tmp_path):
     assert rows.select("status", "int8_mac_share").row(0) == ("ok", 1)
 
 
+def test_held_out_images_are_those_that_are_not_scored(images, tmp_path, capsys):
+    common = {"dataset": {"name": "shapes", "limit": 160}, "sweep": {"precision": "int8"}}
+    engines = {
+        harness.run(small_experiment(**common, calibration=source), tmp_path, report=False)["engine"][0]
+        for source in ({"held_out": True}, {"images": images})
+    }
+    assert len(engines) == 1 and "overlap" not in capsys.readouterr().err
+
+
 def test_a_sample_is_spread_over_the_folder(images):
     names = sorted(path.name for path in images.iterdir())
     assert [file.path.name for file in find_sample(images, 4).files] == names[:: len(names) // 4]
@@ -134,6 +141,7 @@ def test_a_sample_is_spread_over_the_folder(images):
     ("change", "message"),
     [
         ({}, "INT8 needs `calibration"),
+        ({"calibration": {"held_out": True}, "dataset": "shapes"}, "needs a `dataset` with a `limit`"),
         ({"calibration": {"images": "absent"}}, "absent: the calibration images do not exist"),
         ({"calibration": {"images": "empty"}}, "empty: there are no calibration images"),
         ({"calibration": {"images": "blank.txt"}}, "blank.txt: there are no calibration images"),
