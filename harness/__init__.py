@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from harness.detect.preprocess import Preprocess
     from harness.models.onnx.layouts import Layout, register_layout
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "HarnessError",
     "InputError",
@@ -49,6 +49,7 @@ def run(
     *,
     overrides: Sequence[str] = (),
     report: bool = True,
+    redo_disturbed: bool = False,
 ) -> pl.DataFrame:
     """Run or resume an experiment, given as a YAML file or as its content, and return one row a trial.
 
@@ -58,7 +59,8 @@ def run(
     from harness.experiment.loading import load_experiment
     from harness.experiment.runner import run_experiment
 
-    folder = run_experiment(load_experiment(experiment, overrides), None if out is None else Path(out))
+    settings = load_experiment(experiment, overrides)
+    folder = run_experiment(settings, None if out is None else Path(out), redo_disturbed)
     if report:
         from harness.report.render import render_report
 
@@ -66,11 +68,11 @@ def run(
     return load(folder)
 
 
-def load(folder: str | PathLike[str]) -> pl.DataFrame:
-    """Return one row for each trial in a results folder."""
+def load(folder: str | PathLike[str], *others: str | PathLike[str]) -> pl.DataFrame:
+    """Return one row for each trial in a results folder. With several, the column `run` says which."""
     from harness.results.rows import load_rows
 
-    return load_rows(Path(folder))
+    return load_rows(Path(folder), *map(Path, others))
 
 
 def register_plugins() -> None:

@@ -15,6 +15,10 @@ def get_backend(name: BackendName) -> Backend:
         from harness.backends.onnxruntime import OnnxRuntime
 
         return OnnxRuntime()
+    if name == "onnxruntime-cuda":
+        from harness.backends.onnxruntime_cuda import OnnxRuntimeCuda
+
+        return OnnxRuntimeCuda()
     from harness.backends.tensorrt.backend import TensorRT
 
     return TensorRT(name, TENSORRT_MODULES[name])
@@ -22,9 +26,13 @@ def get_backend(name: BackendName) -> Backend:
 
 def probe(name: BackendName) -> Platform:
     """Describe a backend, or raise `HarnessError` with what is missing. GPU libraries load in a child."""
-    if name not in TENSORRT_MODULES:
+    if name == "onnxruntime":
         return get_backend(name).probe()
-    if find_spec(TENSORRT_MODULES[name]) is None:
+    if name == "onnxruntime-cuda":
+        from harness.sessions import require_cuda_provider
+
+        require_cuda_provider()
+    elif find_spec(TENSORRT_MODULES[name]) is None:
         raise HarnessError(f"it is not installed; in a checkout of harness, run: pip install '.[{name}]'")
     return run_in_child(_probe, name)
 
@@ -45,7 +53,7 @@ def _probe(name: BackendName, report: Reporter) -> Platform:
     except ImportError:
         raise HarnessError(
             "cuda-bindings is not installed; in a checkout of harness, run: pip install '.[cuda12]' "
-            "or '.[cuda13]', to match TensorRT's CUDA version"
+            "or '.[cuda13]', to match the backend's CUDA version"
         ) from None
     try:
         describe_gpu()

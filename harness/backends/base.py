@@ -10,10 +10,11 @@ from harness.detect.head import Detections, Thresholds
 from harness.detect.postprocess import AnyHead
 from harness.detect.preprocess import Preprocess, image_boxes
 from harness.gpu.program import Plugin
-from harness.measure.timing import Sampler
+from harness.measure.layers import KernelTimes
+from harness.measure.timing import Load, Sampler
 from harness.precision import Precision
 
-BackendName = Literal["tensorrt", "tensorrt-rtx", "onnxruntime"]
+BackendName = Literal["tensorrt", "tensorrt-rtx", "onnxruntime", "onnxruntime-cuda"]
 HostName = Literal["cpp", "python"]
 
 
@@ -101,6 +102,7 @@ class Task:
     head: AnyHead
     thresholds: Thresholds
     batch: int
+    load: Load = field(default_factory=Load)
 
     def in_image(self, found: Detections, image: Shaped) -> Detections:
         return found._replace(boxes=image_boxes(found.boxes, self.preprocess, image.shape[1], image.shape[0]))
@@ -117,7 +119,16 @@ class Detector(Protocol):
         """Yield a batch at a time, decoding ahead in bounded memory."""
 
     def samplers(self, batches: Sequence[Sequence[Image]]) -> list[Sampler]:
-        """Return samplers that between them time every stage, going round these full batches."""
+        """Return samplers that between them time every stage, going round these full batches.
+
+        The first one times the latency.
+        """
+
+    def images_timed(self) -> int:
+        """Return how many images the samplers have put through the network."""
+
+    def kernel_times(self) -> KernelTimes:
+        """Time the layers on the samplers' batches. This comes last, as a profiler may slow down the rest."""
 
 
 class Backend(Protocol):

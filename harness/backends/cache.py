@@ -43,6 +43,11 @@ class CachedEngine:
         """The inspector's account of it. Only TensorRT's engines have one."""
         return self.path.with_name("layers.json")
 
+    @property
+    def nodes(self) -> Path:
+        """The names of its graph's nodes, in order."""
+        return self.path.with_name("nodes.json")
+
 
 def engine_key(spec: EngineSpec) -> str:
     kernels = (plugin_sources(), spec.platform.around.get("nvrtc")) if spec.embedded else None
@@ -59,7 +64,7 @@ def find_engine(spec: EngineSpec) -> CachedEngine | None:
     try:
         record = json.loads(path.with_suffix(".json").read_bytes())
         shares = Shares(**record["shares"]) if record["shares"] else None
-        intact = file_digest(path) == record["sha256"]
+        intact = file_digest(path) == record["sha256"] and path.with_name("nodes.json").is_file()
         return CachedEngine(path, record["build_s"], shares, record["surprise"]) if intact else None
     except (OSError, ValueError, KeyError, TypeError):
         return None
@@ -87,6 +92,7 @@ def build_engine(job: tuple[ModelFiles, EngineSpec], report: Reporter) -> Cached
                 {**record, "sha256": hashlib.sha256(engine).hexdigest(), **asdict(spec)},
             )
             (temporary / "engine.bin").write_bytes(engine)
+            write_json(temporary / built.nodes.name, [node.name for node in view.nodes])
             if layers is not None:
                 write_json(temporary / built.layers.name, layers)
     return built

@@ -1,10 +1,14 @@
 """ONNX Runtime on the CPU, with the NumPy references around it."""
 
+import re
 from collections.abc import Iterator, Sequence
 from itertools import cycle
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from time import perf_counter
 
 import numpy as np
+import onnx
 import onnxruntime
 
 from harness.arrays import Image
@@ -13,10 +17,13 @@ from harness.data.images import ImageFile, read_batches
 from harness.detect.head import Detections
 from harness.detect.postprocess import detections_from_outputs
 from harness.detect.preprocess import tensor_from_image
-from harness.measure.timing import Sampler, Samples
+from harness.measure.layers import PROFILED_RUNS, KernelTimes
+from harness.measure.timing import Pacer, Sampler, Samples
 from harness.models.model import INPUT
 from harness.results.environment import cpu_name, usable_cores
 from harness.sessions import Session
+
+_PROFILE_SECONDS = 0.5
 
 
 class OnnxRuntime:
@@ -45,6 +52,7 @@ class CpuDetector:
 
     def __init__(self, graph: bytes, task: Task) -> None:
         self._session, self._task = Session(graph, timed=True), task
+        self._graph, self._timed = graph, 0
         self._input = np.zeros((task.batch, *task.preprocess.shape), np.float32)
 
     def detect(self, images: Sequence[Image]) -> list[Detections]:
@@ -54,8 +62,28 @@ class CpuDetector:
         return map(self.detect, read_batches(files, self._task.batch))
 
     def samplers(self, batches: Sequence[Sequence[Image]]) -> list[Sampler]:
-        upcoming = cycle(batches)
-        return [lambda: self._run(next(upcoming))[1]]
+        upcoming, pacer = cycle(batches), Pacer(self._task.load.pace_ms)
+
+        def sample() -> Samples:
+            pacer.wait()
+            self._timed += self._task.batch
+            return self._run(next(upcoming))[1]
+
+        return [sample]
+
+    def images_timed(self) -> int:
+        return self._timed
+
+    def kernel_times(self) -> KernelTimes:
+        with TemporaryDirectory() as folder:
+            session, start = Session(self._graph, timed=True, trace=Path(folder)), perf_counter()
+            for run in range(PROFILED_RUNS):
+                if run < 3 or perf_counter() - start < _PROFILE_SECONDS:
+                    session.run({INPUT: self._input})
+            times = session.node_times()
+        # It names a fused node after its output.
+        makers = {x.output[0]: x.name for x in onnx.load_model_from_string(self._graph).graph.node}
+        return {makers.get(re.sub("(_bn|_mul)?_nchwc$", "", name), name): ms for name, ms in times.items()}
 
     def _run(self, images: Sequence[Image]) -> tuple[list[Detections], Samples]:
         task = self._task
@@ -74,6 +102,7 @@ class CpuDetector:
         end = perf_counter()
         return found, {
             "latency": [(selected - prepared) * 1e3],
+            "preprocess": [(prepared - start) * 1e3],
             "network": [(inferred - prepared) * 1e3],
             "postprocess": [(selected - inferred) * 1e3],
             "end_to_end": [(end - start) * 1e3],

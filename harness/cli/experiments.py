@@ -35,8 +35,11 @@ def run(
         typer.Option("--set", metavar="a.b=v", help="Change a key of the file. May be repeated."),
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the file and list the trials.")] = False,
-    no_report: Annotated[bool, typer.Option("--no-report", help="Do not render the notebook.")] = False,
+    no_report: Annotated[bool, typer.Option("--no-report", help="Do not render the report.")] = False,
     style: ListingOption = Listing.table,
+    redo_disturbed: Annotated[
+        bool, typer.Option("--redo-disturbed", help="Repeat the finished trials that were disturbed.")
+    ] = False,
 ) -> None:
     """Run or resume a sweep, print its table and render its report."""
     from harness.console import say
@@ -49,10 +52,11 @@ def run(
     experiment = load_experiment(file, overrides or ())
     if dry_run:
         swept = {"size": experiment.sweep.size, "calibration": "int8" in experiment.sweep.precision}
+        swept["load"] = any(map(str, experiment.timing.loads))
         names = [*SETTINGS, *filter(swept.get, swept)]
         titles, cells = [*names, "status", "error"], []
         for trial, reason in plan.dry_run(experiment):
-            settings = {**vars(trial), "size": str(trial.size)}
+            settings = {**vars(trial), "size": str(trial.size), "load": str(trial.load) or None}
             cells.append([*(settings[name] for name in names), "skipped" if reason else "planned", reason])
         if style is Listing.json:
             print(json.dumps([dict(zip(titles, row, strict=True)) for row in cells], indent=2))
@@ -60,7 +64,7 @@ def run(
             print(plain_table([*titles[:-1], "reason"], [[cell or "" for cell in row] for row in cells]))
         return
 
-    folder = run_experiment(experiment, out)
+    folder = run_experiment(experiment, out, redo_disturbed)
     rows = load_rows(folder)
     print(format_rows(rows, style.value), flush=True)
     say(f"Results: {folder}")

@@ -24,10 +24,10 @@ def doctor() -> None:
         try:
             found = probe(name)
         except HarnessError as error:
-            print(f"  {name:<13} unavailable: {error}")
+            print(f"  {name:<16} unavailable: {error}")
         else:
             details = ", ".join(f"{key} {value}" for key, value in found.facts.items())
-            print(f"  {name:<13} ready on {found.device} ({details})")
+            print(f"  {name:<16} ready on {found.device} ({details})")
             for host in get_args(HostName) if name == "tensorrt" else ():
                 try:
                     check_host(host, found)

@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from harness.console import progress
@@ -19,9 +20,15 @@ class Dataset:
 
     def digest(self) -> str:
         """Return a key that changes with the annotations, with any image's content, and with its decoder."""
-        paths = [self.annotations.path, *(file.path for file in self.files)]
+        return content_key(self.key, [file.plain_jpeg for file in self.files])
+
+    @cached_property
+    def key(self) -> str:
+        """The same for the same images and objects, on any machine."""
+        truth = self.annotations
         with ThreadPoolExecutor(4) as pool:
-            return content_key(list(pool.map(file_digest, paths)), [file.plain_jpeg for file in self.files])
+            digests = list(pool.map(file_digest, (file.path for file in self.files)))
+        return content_key(truth.images, truth.boxes, sorted(truth.categories.items()), digests)
 
 
 def load_dataset(

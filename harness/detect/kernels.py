@@ -33,6 +33,10 @@ def preprocess_program(preprocess: Preprocess) -> Program:
     return Program("preprocess.cu", constants, (Launch("preprocess", math.ceil(width * height / 256), 256),))
 
 
+def hold_program(milliseconds: float) -> Program:
+    return Program("hold.cu", {"NANOSECONDS": round(milliseconds * 1e6)}, (Launch("hold", 1, 1),))
+
+
 def yolo_plugin(head: Head, thresholds: Thresholds, dtype: InputType = "float32") -> Plugin:
     """From raw heads to detections."""
     constants, blocks = _yolo_constants(head, thresholds)

@@ -14,6 +14,7 @@ from harness.experiment.schema import DatasetEntry, Experiment
 from harness.experiment.sweep import Trial, choose_host, expand, find_platforms, reason_to_skip, sized_models
 from harness.experiment.tuning import Tuned, Tuner
 from harness.files import content_key
+from harness.measure.timing import Load
 from harness.models.model import INPUT, ModelFiles, Size
 from harness.results.quantisation import Quantisation
 from harness.results.store import TrialRecord
@@ -71,7 +72,9 @@ def make_plan(experiment: Experiment) -> Plan:
     build = experiment.build
     options = BuildOptions(**build.model_dump(exclude={"jobs"}), side_by_side=build.jobs > 1)
     host = choose_host(experiment.sweep.plugins, platforms.get("tensorrt"))
-    data = dataset.digest()
+    data, timing = dataset.digest(), experiment.timing
+    if "onnxruntime" in platforms and any(load != Load(pace_ms=load.pace_ms) for load in timing.loads):
+        warn("the CPU ignores `cuda_graph`, `flush_l2` and `streams`")
     trials = []
     for trial in expand(experiment, found, "engine" if host else "attached"):
         model, matched = models[trial.model, trial.size], categories[trial.model, trial.size]
@@ -90,7 +93,7 @@ def make_plan(experiment: Experiment) -> Plan:
             else None,
             tuned.calibrator,
         )
-        task = Task(model.preprocess, head, thresholds, trial.batch)
+        task = Task(model.preprocess, head, thresholds, trial.batch, trial.load)
         record = TrialRecord(
             **{key: value for key, value in vars(trial).items() if key not in ("range", "size")},
             **{f"profile_{key}": value for key, value in vars(trial.range).items()},
@@ -106,9 +109,11 @@ def make_plan(experiment: Experiment) -> Plan:
             engine=None if skip else engine_key(engine),
             size=str(Size(model.preprocess.width, model.preprocess.height)),
             preprocess=str(model.preprocess),
+            data=dataset.key,
+            timing={"images": min(timing.images, len(dataset.files)), **asdict(timing.rule)},
         )
         identity = content_key(
-            trial, engine, task, matched, data, experiment.timing, tuned.quantisation, __version__
+            trial, engine, task, matched, data, record.timing, tuned.quantisation, __version__
         )
         trials.append(
             PlannedTrial(

@@ -9,19 +9,21 @@ from pathlib import Path
 from harness.backends.cache import CachedEngine, build_engine, engine_log, find_engine
 from harness.child import run_in_child
 from harness.console import progress, say, warn
-from harness.errors import HarnessError
+from harness.errors import HarnessError, InputError
 from harness.experiment.plan import Plan, PlannedTrial, joined, make_plan
 from harness.experiment.schema import Experiment
 from harness.experiment.trial import TrialJob, run_trial
 from harness.files import staged_folder, user_path, write_json
 from harness.precision.table import TABLE, copy_table
 from harness.results import store
+from harness.results.conditions import read_observed
 from harness.results.environment import describe_environment
 from harness.results.quantisation import QUANTISATION
 from harness.results.rows import row_from_trial
+from harness.results.truth import keep_pictures, write_truth
 
 
-def run_experiment(experiment: Experiment, folder: Path | None = None) -> Path:
+def run_experiment(experiment: Experiment, folder: Path | None = None, redo_disturbed: bool = False) -> Path:
     """Run the trials that the results folder does not already hold, and return that folder."""
     folder = user_path(folder or Path("results") / re.sub(r"[^\w.+ -]|^\.", "_", experiment.name))
     store.check_writable(folder)
@@ -30,7 +32,12 @@ def run_experiment(experiment: Experiment, folder: Path | None = None) -> Path:
     with store.writing(
         folder, resolved, describe_environment(plan.platforms), [item.id for item in plan.trials]
     ):
-        pending = [item for item in plan.trials if not store.is_finished(store.trial_folder(folder, item.id))]
+        trials = [store.trial_folder(folder, item.id) for item in plan.trials]
+        pending = [
+            x for x, path in zip(plan.trials, trials, strict=True) if not _is_kept(path, redo_disturbed)
+        ]
+        if scored := any(item.categories for item in plan.trials):
+            write_truth(folder, plan.dataset)
         if kept := len(plan.trials) - len(pending):
             say(f"{kept} of {len(plan.trials)} trials are already finished in {folder}")
         engines = _build_missing(pending, experiment.build.jobs)
@@ -42,7 +49,16 @@ def run_experiment(experiment: Experiment, folder: Path | None = None) -> Path:
                 record = _perform(item, engine, plan, experiment, temporary, title)
                 store.write_record(temporary, record)
             say(f"{title}: {_outcome(destination)}", style="red" if record.status == "failed" else None)
+        if scored:
+            keep_pictures(folder, plan.dataset, trials, experiment.report.pictures)
     return folder
+
+
+def _is_kept(trial: Path, redo_disturbed: bool) -> bool:
+    try:
+        return store.is_finished(trial) and not (row_from_trial(trial)["disturbed"] and redo_disturbed)
+    except InputError:
+        return False
 
 
 def _resolved(experiment: Experiment, plan: Plan) -> dict[str, object]:
@@ -103,6 +119,9 @@ def _perform(
             scores, gpu_decoded = run_in_child(run_trial, job, folder / store.LOG, report)
     except HarnessError as error:
         return replace(record, status="failed", error=str(error))
+    if (observed := read_observed(folder)) and observed.disturbance:
+        warn(note := f"Disturbed ({item.trial}): {observed.disturbance}")
+        record = replace(record, note=joined(record.note, note))
     return replace(
         record, scores=scores, images=len(plan.dataset.files) if scores else None, gpu_decoded=gpu_decoded
     )
@@ -122,6 +141,7 @@ def _explain(item: PlannedTrial, engine: CachedEngine, folder: Path) -> store.Tr
     return replace(
         item.record,
         build_s=engine.build_s,
+        engine_mib=engine.path.stat().st_size / 2**20,
         note=joined(item.record.note, surprise),
         int8_mac_share=engine.shares.int8 if engine.shares else None,
         fp16_mac_share=engine.shares.fp16 if engine.shares else None,

@@ -1,9 +1,12 @@
 """The keys of an experiment file."""
 
 from collections.abc import Mapping
+from itertools import product, starmap
+from keyword import iskeyword
+from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_validator
 
 from harness import zoo
 from harness.backends.base import BackendName, BuildOptions
@@ -24,9 +27,10 @@ from harness.experiment.fields import (
 from harness.experiment.model_entry import MaxDetections
 from harness.experiment.model_entry import ModelEntry as ModelEntry
 from harness.experiment.model_entry import model_shorthand as model_shorthand
-from harness.measure.timing import StoppingRule
+from harness.measure.timing import Load, StoppingRule
 from harness.precision import Precision
 from harness.precision.ranges import Method
+from harness.report import SHIPPED
 
 
 class DatasetEntry(Settings):
@@ -120,9 +124,57 @@ class Build(Settings):
 class Timing(Settings):
     images: Count = 64
     warmup_seconds: Seconds = StoppingRule.warmup_seconds
-    samples: Count = StoppingRule.samples
+    samples: Count | None = StoppingRule.samples
     seconds: Seconds = StoppingRule.seconds
     min_samples: Count = StoppingRule.min_samples
+    tolerance: Fraction = StoppingRule.tolerance
+    min_seconds: Seconds = StoppingRule.min_seconds
+    cuda_graph: Several[bool] = [Load.cuda_graph]
+    flush_l2: Several[bool] = [Load.flush_l2]
+    pace_ms: Several[Annotated[Number, Field(ge=0, le=10_000)]] = [Load.pace_ms]
+    streams: Several[Annotated[Count, Field(le=32)]] = [Load.streams]
+
+    @property
+    def rule(self) -> StoppingRule:
+        return StoppingRule(**self.model_dump(include=set(vars(StoppingRule()))))
+
+    @property
+    def loads(self) -> list[Load]:
+        return list(starmap(Load, product(self.cuda_graph, self.flush_l2, self.pace_ms, self.streams)))
+
+
+class NotebookEntry(Settings):
+    """One of those shipped, by name, or the user's own, by path."""
+
+    name: str | None = None
+    path: Location | None = None
+    parameters: dict[str, JsonValue] = {}
+
+    @model_validator(mode="after")
+    def _has_source(self) -> "NotebookEntry":
+        if self.path is None and self.name not in (known := ("default", *SHIPPED)):
+            raise ValueError(
+                f"'{self.name}' is neither a shipped notebook nor a path; {suggest(str(self.name), known)}"
+            )
+        for key in self.parameters:
+            if not key.isidentifier() or iskeyword(key) or key in ("results", "figures"):
+                raise ValueError(f"'{key}' cannot be the name of a parameter")
+        return self
+
+
+def _notebook_shorthand(value: object) -> object:
+    return (
+        {"path" if str(value).endswith(".ipynb") else "name": value}
+        if isinstance(value, str | Path)
+        else value
+    )
+
+
+class Report(Settings):
+    notebooks: Several[Annotated[NotebookEntry, BeforeValidator(_notebook_shorthand)]] = [
+        NotebookEntry(name="default")
+    ]
+    pictures: Annotated[int, Field(ge=0)] = 100
 
 
 class Experiment(Settings):
@@ -134,6 +186,7 @@ class Experiment(Settings):
     sweep: Sweep = Sweep()
     build: Build = Build()
     timing: Timing = Timing()
+    report: Report = Report()
 
     @field_validator("models")
     @classmethod

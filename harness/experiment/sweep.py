@@ -1,7 +1,7 @@
 """From a sweep to its trials."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import product
 
 from harness.backends import find_plugin_host, probe
@@ -18,6 +18,7 @@ from harness.experiment.schema import (
     ProfileEntry,
     ProfileRange,
 )
+from harness.measure.timing import Load
 from harness.models.model import Size
 from harness.precision import Precision
 
@@ -36,12 +37,13 @@ class Trial:
     """None leaves the model at its own."""
     calibration: MethodEntry | None = None
     """For INT8."""
+    load: Load = field(default_factory=Load)
 
     def __str__(self) -> str:
         shape = f"batch {self.batch}, profile {self.profile}, plugins {self.plugins}"
         precision = f"{self.precision} by {self.calibration}" if self.calibration else self.precision
         model = f"{self.model} at {self.size}" if self.size else self.model
-        return f"{model}, {self.backend}, {precision}, {shape}"
+        return ", ".join(filter(None, (model, self.backend, precision, shape, str(self.load))))
 
 
 def find_platforms(entries: list[BackendEntry], required: bool = True) -> dict[BackendEntry, Platform]:
@@ -88,13 +90,23 @@ def expand(
     precisions = [
         (item, method) for item in sweep.precision for method in (methods if item == "int8" else [None])
     ]
-    for (model, size), backend, (precision, method), entry, mounting, batch in product(
-        sized_models(experiment), backends, precisions, sweep.profile, sweep.plugins, sweep.batch
+    for (model, size), backend, (precision, method), entry, mounting, batch, load in product(
+        sized_models(experiment),
+        backends,
+        precisions,
+        sweep.profile,
+        sweep.plugins,
+        sweep.batch,
+        experiment.timing.loads,
     ):
         label, batches = _profile(entry, batch, max(sweep.batch))
         if mounting == "auto":
             mounting = auto if backend == "tensorrt" else "attached"
-        trials.append(Trial(model.label, backend, precision, batch, label, mounting, batches, size, method))
+        if backend == "onnxruntime":
+            load = Load(pace_ms=load.pace_ms)
+        trials.append(
+            Trial(model.label, backend, precision, batch, label, mounting, batches, size, method, load)
+        )
     return list(dict.fromkeys(trials))
 
 
@@ -117,6 +129,10 @@ def reason_to_skip(trial: Trial, platform: Platform | None, has_table: bool = Fa
         return f"{trial.backend} cannot hold plugins in its engines; use `plugins: attached`"
     if trial.precision == "tf32" and platform and not platform.has_tf32:
         return f"TF32 is not available on {platform.device}; it needs an NVIDIA GPU from Ampere on"
+    if trial.precision == "int8" and trial.backend == "onnxruntime-cuda":
+        return "ONNX Runtime's CUDA provider has no INT8 convolutions, so it would time an emulation"
+    if trial.load.flush_l2 and trial.load.streams > 1:
+        return "flushing L2 on one stream would take time from the others"
     if trial.calibration == "tensorrt" and platform and not (platform.has_calibrator or has_table):
         return "only TensorRT 8.6 and 10 have a calibrator of their own; give the model a `calibration_table`"
     return None

@@ -1,14 +1,11 @@
 """One trial: time an engine, then score the same engine. Runs in a child process."""
 
-import math
 from dataclasses import dataclass
-from itertools import cycle, islice
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from harness.backends import get_backend
 from harness.backends.base import Detector, EngineSpec, Task
 from harness.console import Reporter
 from harness.data.dataset import Dataset
@@ -16,9 +13,12 @@ from harness.data.images import read_image
 from harness.detect.head import Detections
 from harness.errors import HarnessError
 from harness.experiment.schema import Timing
+from harness.experiment.stopwatch import Stopwatch
 from harness.measure.accuracy import Scores, coco_scores
-from harness.measure.timing import Samples, StoppingRule, collect
-from harness.results.store import write_detections, write_samples
+from harness.measure.breakdown import break_down, count_by_image
+from harness.measure.matching import Reals, match
+from harness.results.accuracy import write_accuracy
+from harness.results.store import write_detections
 
 
 @dataclass(frozen=True)
@@ -33,31 +33,20 @@ class TrialJob:
 
 
 def run_trial(job: TrialJob, report: Reporter) -> tuple[Scores, int]:
-    """Leave samples and detections in the job's folder, and return the scores and `gpu_decoded`."""
+    """Leave the measurements in the job's folder, and return the scores and `gpu_decoded`."""
     report("loading", 0, 0)
-    detector = get_backend(job.spec.platform.backend).open(job.engine.read_bytes(), job.spec, job.task)
-    write_samples(job.folder, _time(detector, job, report))
+    stopwatch = Stopwatch(job.engine, job.spec, job.task)
+    images = [read_image(file) for file in job.dataset.files[: job.timing.images]]
+    stopwatch.measure(images, job.timing.rule, job.folder, report)
     if job.categories is None:
         return {}, 0
-    detections = detect_dataset(detector, job.dataset, job.categories, report)
+    detections = detect_dataset(stopwatch.detector, job.dataset, job.categories, report)
     report("scoring", 0, 0)
-    ids = [image["id"] for image in job.dataset.annotations.images]
-    write_detections(job.folder, detections, ids)
-    return score_detections(detections, job.dataset), detector.gpu_decoded
-
-
-def _time(detector: Detector, job: TrialJob, report: Reporter) -> Samples:
-    images = [read_image(file) for file in job.dataset.files[: job.timing.images]]
-    batch, upcoming = job.task.batch, cycle(images)
-    samplers = detector.samplers(
-        [list(islice(upcoming, batch)) for _ in range(math.ceil(len(images) / batch))]
-    )
-    rule = StoppingRule(**job.timing.model_dump(exclude={"images"}))
-    samples: Samples = {}
-    for done, sampler in enumerate(samplers):
-        report("timing", done, len(samplers))
-        samples = {**samples, **collect(sampler, rule)}
-    return samples
+    truth = job.dataset.annotations
+    write_detections(job.folder, detections, [image["id"] for image in truth.images])
+    matches = match(truth, _as_rows(detections))
+    write_accuracy(job.folder, break_down(truth, matches), count_by_image(matches))
+    return score_detections(detections, job.dataset), stopwatch.detector.gpu_decoded
 
 
 def detect_dataset(
@@ -86,5 +75,9 @@ def detect_dataset(
 
 
 def score_detections(detections: pl.DataFrame, dataset: Dataset) -> Scores:
+    return coco_scores(dataset.annotations, _as_rows(detections))
+
+
+def _as_rows(detections: pl.DataFrame) -> Reals:
     rows = detections.drop_nulls().select("image", "x", "y", "width", "height", "score", "category_id")
-    return coco_scores(dataset.annotations, rows.cast(pl.Float64).to_numpy(order="c"))
+    return rows.cast(pl.Float64).to_numpy(order="c")

@@ -37,17 +37,26 @@ def describe_gpu() -> Gpu:
     """Describe the first visible GPU, without creating a context on it."""
     call(driver.cuInit, 0)
     device = call(driver.cuDeviceGet, 0)
-    major, minor, multiprocessors = (
-        call(
-            driver.cuDeviceGetAttribute,
-            getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"),
-            device,
-        )
-        for name in ("COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR", "MULTIPROCESSOR_COUNT")
+    major, minor, multiprocessors = map(
+        attribute, ("COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR", "MULTIPROCESSOR_COUNT")
     )
     name = call(driver.cuDeviceGetName, 256, device).partition(b"\0")[0].decode().strip()
     version = call(driver.cuDriverGetVersion)
     return Gpu(name, (major, minor), multiprocessors, f"{version // 1000}.{version % 1000 // 10}")
+
+
+def attribute(name: str) -> int:
+    which = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+    return int(call(driver.cuDeviceGetAttribute, which, call(driver.cuDeviceGet, 0)))
+
+
+def bus_id() -> str:
+    call(driver.cuInit, 0)
+    return str(call(driver.cuDeviceGetPCIBusId, 32, call(driver.cuDeviceGet, 0)).partition(b"\0")[0].decode())
+
+
+def free_memory() -> int:
+    return int(call(driver.cuMemGetInfo))
 
 
 def open_gpu() -> Gpu:

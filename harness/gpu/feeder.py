@@ -38,7 +38,13 @@ class Feeder:
         self._copiers = ThreadPoolExecutor(7)
 
     def feed(self, images: Sequence[Image | DeviceImage], tensor: int) -> None:
-        """Enqueue the upload and preprocessing of images. The last one fills up a short batch.
+        """Enqueue the upload and preprocessing of images."""
+        self.stage(images)
+        self.upload()
+        self.preprocess(tensor)
+
+    def stage(self, images: Sequence[Image | DeviceImage]) -> None:
+        """Copy images to pinned memory. The last one fills up a short batch.
 
         The staging memory grows to the largest batch seen, and after that nothing is allocated.
         """
@@ -64,5 +70,10 @@ class Feeder:
             np.copyto(*copies[0])
         for copy in shared:
             copy.result()
-        self._staging.upload(self._stream, total)
+        self._staged = total
+
+    def upload(self) -> None:
+        self._staging.upload(self._stream, self._staged)
+
+    def preprocess(self, tensor: int) -> None:
         self._kernels.enqueue([self._staging.pointer, tensor], self._batch, self._stream)

@@ -10,6 +10,7 @@ from harness.console import Reporter
 from harness.data.calibration import Sample
 from harness.detect.head import Thresholds
 from harness.errors import InputError
+from harness.measure.layers import layer_of as layer_of
 from harness.models.model import Model
 from harness.precision import probes
 from harness.precision.equalise import equalised
@@ -44,11 +45,6 @@ def overflowing(model: Model, sample: Sample, graph: onnx.ModelProto | None = No
     """Return the tensors, of the model's graph or of a variant of it, that FP16 may not hold."""
     batches = sample.spread(OVERFLOW_IMAGES).batches(model.preprocess, _batch(model))
     return too_large(probes.peaks(View(graph or model.graph), batches))
-
-
-def layer_of(node: str) -> str:
-    """Return the source model's name for a node's layer."""
-    return node.rpartition("/")[0]
 
 
 def pinned(placement: Placement, patterns: Sequence[str]) -> set[str]:

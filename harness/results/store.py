@@ -13,7 +13,7 @@ from pydantic import TypeAdapter
 
 from harness.errors import InputError
 from harness.files import read_bytes, read_json, write_bytes, write_json
-from harness.measure.timing import Samples
+from harness.measure.timing import Load, Samples
 
 FORMAT_VERSION = 1
 MANIFEST, EXPERIMENT, ENVIRONMENT = "manifest.json", "experiment.yaml", "environment.json"
@@ -64,6 +64,11 @@ class TrialRecord:
     calibration: str | None = None
     int8_mac_share: float | None = None
     fp16_mac_share: float | None = None
+    load: Load = field(default_factory=Load)
+    timing: dict[str, int | float | None] = field(default_factory=dict)
+    data: str | None = None
+    """Names the images and annotations by their content."""
+    engine_mib: float | None = None
 
 
 def read_manifest(folder: Path) -> Manifest:
@@ -89,10 +94,14 @@ def read_record(trial: Path) -> TrialRecord:
 
 
 def read_samples(trial: Path) -> pl.DataFrame:
+    return read_parquet(trial / SAMPLES, "stage", "ms")
+
+
+def read_parquet(path: Path, *columns: str) -> pl.DataFrame:
     try:
-        return pl.read_parquet(read_bytes(trial / SAMPLES), columns=["stage", "ms"])
+        return pl.read_parquet(read_bytes(path), columns=list(columns) or None)
     except pl.exceptions.PolarsError as error:
-        raise InputError(f"{trial / SAMPLES}: damaged: {error}") from None
+        raise InputError(f"{path}: damaged: {error}") from None
 
 
 def is_finished(trial: Path) -> bool:
@@ -145,15 +154,15 @@ def write_record(trial: Path, record: TrialRecord) -> None:
 def write_samples(trial: Path, samples: Samples) -> None:
     rows = [(stage, index, ms) for stage, values in samples.items() for index, ms in enumerate(values)]
     frame = pl.DataFrame(rows, {"stage": pl.String, "sample": pl.Int32, "ms": pl.Float64}, orient="row")
-    _write_parquet(frame, trial / SAMPLES)
+    write_parquet(frame, trial / SAMPLES)
 
 
 def write_detections(trial: Path, detections: pl.DataFrame, image_ids: Sequence[int | str]) -> None:
     """Store detections whose `image` column holds positions in `image_ids`."""
     ids = pl.Series("image_id", image_ids, strict=False).gather(detections["image"])
-    _write_parquet(detections.select(ids, pl.exclude("image")), trial / DETECTIONS)
+    write_parquet(detections.select(ids, pl.exclude("image")), trial / DETECTIONS)
 
 
-def _write_parquet(frame: pl.DataFrame, path: Path) -> None:
+def write_parquet(frame: pl.DataFrame, path: Path) -> None:
     with path.open("wb") as file:  # Polars would interpret some characters of a path.
         frame.write_parquet(file)

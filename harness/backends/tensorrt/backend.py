@@ -1,18 +1,15 @@
 """The backend that TensorRT and TensorRT-RTX share."""
 
-import os
-from contextlib import suppress
-from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
 from harness.backends.base import BackendName, EngineSpec, Platform, Task
 from harness.backends.gpu_detector import GpuDetector
+from harness.backends.gpu_platform import gpu_platform
 from harness.backends.tensorrt.build import engine_from_onnx
 from harness.backends.tensorrt.engine import Engine
 from harness.backends.tensorrt.hosts import graph_with_plugin, load_host
 from harness.backends.tensorrt.library import Library
-from harness.gpu.device import describe_gpu, driver_version, open_gpu
-from harness.gpu.nvrtc import nvrtc_version
+from harness.gpu.device import describe_gpu, open_gpu
 
 
 class TensorRT:
@@ -21,23 +18,8 @@ class TensorRT:
         self._library = Library(module)
 
     def probe(self) -> Platform:
-        gpu = describe_gpu()
-        self._library.require_support(gpu)
-        details = {
-            self._name: self._library.version,
-            "compute_capability": "{}.{}".format(*gpu.capability),
-            "multiprocessors": str(gpu.multiprocessors),
-        }
-        around = {
-            "driver": driver_version() or "unknown",
-            "cuda_driver": gpu.cuda_version,
-            "nvrtc": nvrtc_version(),
-        }
-        for cuda in (12, 13):
-            with suppress(PackageNotFoundError):
-                around["nvimgcodec"] = version(f"nvidia-nvimgcodec-cu{cuda}")
-        has_tf32 = gpu.capability >= (8, 0) and os.environ.get("NVIDIA_TF32_OVERRIDE") != "0"
-        return Platform(self._name, "cuda_events", gpu.name, details, has_tf32, around)
+        self._library.require_support(describe_gpu())
+        return gpu_platform(self._name, {self._name: self._library.version})
 
     def build(self, graph: bytes, spec: EngineSpec) -> bytes:
         if spec.embedded:
@@ -50,7 +32,9 @@ class TensorRT:
         return self._load(engine, spec).layers()
 
     def open(self, engine: bytes, spec: EngineSpec, task: Task) -> GpuDetector:
-        return GpuDetector(self._load(engine, spec), task, attach=spec.embedded is None)
+        # Contexts that share an engine would each need a profile of their own on 8.6.
+        first, *copies = (self._load(engine, spec) for _ in range(task.load.streams))
+        return GpuDetector(first, task, spec.embedded is None, copies)
 
     def _load(self, engine: bytes, spec: EngineSpec) -> Engine:
         open_gpu()

@@ -4,11 +4,12 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from harness.backends.gpu_detector import Binding
+from harness.backends.gpu_lane import Binding, Step
 from harness.backends.tensorrt.library import Library
 from harness.errors import HarnessError
 from harness.gpu.recipe import TYPE_CODES
 from harness.gpu.streams import Stream
+from harness.measure.layers import KernelTimes
 
 
 class Engine:
@@ -46,3 +47,19 @@ class Engine:
     def enqueue(self, stream: Stream) -> None:
         if not self._context.execute_async_v3(int(stream)):
             raise self._library.failure("run the engine")
+
+    def profile(self, runs: Sequence[Step], stream: Stream) -> KernelTimes:
+        times: dict[str, list[float]] = {}
+
+        class Profiler(self._library.trt.IProfiler):  # type: ignore[name-defined,misc]
+            def report_layer_time(self, name: str, ms: float) -> None:
+                times.setdefault(name, []).append(ms)
+
+        # A profiler cannot be taken off again. It sees only the runs that ask for it.
+        self._context.profiler = self._profiler = Profiler()
+        for prepare in runs:
+            prepare()
+            self.enqueue(stream)
+            stream.synchronize()
+        self._context.enqueue_emits_profile = False
+        return times

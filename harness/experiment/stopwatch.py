@@ -1,0 +1,69 @@
+"""Opening an engine and timing it, with an eye on the GPU."""
+
+import json
+import math
+from collections.abc import Sequence
+from itertools import cycle, islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from harness.arrays import Image
+from harness.backends import get_backend
+from harness.backends.base import EngineSpec, Task
+from harness.backends.cache import CachedEngine
+from harness.console import Reporter
+from harness.measure.conditions import Conditions, disturbance
+from harness.measure.layers import layer_times
+from harness.measure.timing import StoppingRule, collect
+from harness.results.conditions import Observed, write_layer_times, write_observed
+from harness.results.store import write_samples
+
+if TYPE_CHECKING:
+    from harness.gpu.nvml import Watch
+
+
+class Stopwatch:
+    def __init__(self, engine: Path, spec: EngineSpec, task: Task) -> None:
+        self._engine, self._spec, self._task = CachedEngine(engine, 0.0), spec, task
+        self._watch: Watch | None = None
+        self._mib: float | None = None
+        backend = get_backend(spec.platform.backend)
+        if spec.platform.timer == "wall_clock":
+            self.detector = backend.open(engine.read_bytes(), spec, task)
+            return
+        from harness.gpu import device, nvml
+
+        watch = nvml.Watch()
+        device.open_gpu()
+        free = device.free_memory()
+        self.detector = backend.open(engine.read_bytes(), spec, task)
+        self._mib = (free - device.free_memory()) / 2**20
+        self._watch = watch.counting(self.detector.images_timed)
+
+    def measure(self, images: Sequence[Image], rule: StoppingRule, folder: Path, report: Reporter) -> None:
+        """Leave the samples, their conditions and the layers' times in a trial's folder."""
+        batch, upcoming, watch = self._task.batch, cycle(images), self._watch
+        batches = [list(islice(upcoming, batch)) for _ in range(math.ceil(len(images) / batch))]
+        first, *others = self.detector.samplers(batches)
+        report("timing", 0, len(others) + 2)
+        samples = dict(collect(first, rule, watch=watch))
+        for done, sampler in enumerate(others, start=1):
+            report("timing", done, len(others) + 2)
+            samples |= collect(sampler, rule.for_stages())
+
+        kernels = self.detector.kernel_times()
+        plugin = self._spec.embedded.plugin.name if self._spec.embedded else None
+        if plugin and plugin in kernels:
+            samples["postprocess"] = kernels[plugin]
+        nodes, inspected = _listed(self._engine.nodes), _listed(self._engine.layers)
+        write_layer_times(folder, layer_times(kernels, nodes, inspected, plugin))
+        write_samples(folder, samples)
+
+        gpu = watch.conditions if watch else Conditions()
+        trouble = disturbance(gpu, samples["latency"], self._task.load.pace_ms > 0)
+        observed = Observed(gpu, None if gpu.shared else self._mib, trouble)
+        write_observed(folder, observed, watch.readings if watch else ())
+
+
+def _listed(path: Path) -> list[Any]:
+    return json.loads(path.read_bytes()) if path.exists() else []

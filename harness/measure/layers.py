@@ -1,0 +1,56 @@
+"""Times by layer, under the names that the layers have in the source model."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import median
+from typing import Literal
+
+PROFILED_RUNS = 20
+KernelTimes = Mapping[str, Sequence[float]]
+"""Milliseconds in each run, by the backend's name for a layer, which may have fused several nodes."""
+_NODE_END = re.compile(r"/[A-Za-z]+\d+")
+
+
+@dataclass(frozen=True)
+class LayerTime:
+    layers: list[str]
+    """The source model's, in its order. None are known for some of the backend's own."""
+    kind: Literal["compute", "reformat", "plugin"]
+    kernel: str
+    ms: float
+
+
+def layer_of(node: str) -> str:
+    """Return the source model's name for a node's layer."""
+    return node.rpartition("/")[0]
+
+
+def layer_times(
+    kernels: KernelTimes,
+    nodes: Iterable[str],
+    inspected: Iterable[Mapping[str, object]] = (),
+    plugin: str | None = None,
+) -> list[LayerTime]:
+    """`nodes` are the graph's, in order. From TensorRT 10 on, only its inspector says what a layer fused.
+
+    `plugin` is the name of the one inside the engine.
+    """
+    fused = {layer["Name"]: layer.get("Metadata", "") for layer in inspected}
+    by_end: dict[str, list[tuple[int, str]]] = {}
+    for index, node in enumerate(nodes):
+        by_end.setdefault(node.removeprefix(layer_of(node)), []).append((index, node))
+    times = []
+    for kernel, values in kernels.items():
+        text = f"{kernel} {fused.get(kernel, '')}"
+        found = sorted(
+            (index, node)
+            for end in _NODE_END.finditer(text)
+            for index, node in by_end.get(end[0], ())
+            if text.endswith(node, 0, end.end())
+        )
+        layers = list(dict.fromkeys(layer_of(node) for _, node in found))
+        copies = re.search(r"^Reformatting CopyNode|^Reorder(In|Out)put|(_copy_output| copy|/Cast)$", kernel)
+        kind: Literal["compute", "reformat", "plugin"] = "reformat" if copies else "compute"
+        times.append(LayerTime(layers, "plugin" if kernel == plugin else kind, kernel, median(values)))
+    return times

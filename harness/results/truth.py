@@ -1,0 +1,81 @@
+"""`truth/<data>/`: the annotations that trials were scored on, and a few of the images, made small."""
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import chain, combinations, islice, zip_longest
+from pathlib import Path
+
+import PIL.Image
+
+from harness.data.coco import Annotations, read_annotations
+from harness.data.dataset import Dataset
+from harness.data.images import ImageFile, image_file, read_image
+from harness.errors import InputError
+from harness.files import staged, write_bytes
+from harness.measure.breakdown import most_different
+from harness.results.accuracy import read_image_counts
+
+PICTURES_A_PAIR = 4
+_SIDE = 480
+_MOST_PAIRS = 2000
+
+
+def _folder(results: Path, data: str) -> Path:
+    return results / "truth" / data
+
+
+def write_truth(results: Path, dataset: Dataset) -> None:
+    """Write a COCO file with only the images that are scored. Each `file_name` is where the image was."""
+    truth = dataset.annotations
+    content = {
+        "images": [
+            {**x, "file_name": str(file.path)} for x, file in zip(truth.images, dataset.files, strict=True)
+        ],
+        "annotations": [{"id": number, **box} for number, box in enumerate(truth.boxes, start=1)],
+        "categories": [{"id": number, "name": name} for number, name in truth.categories.items()],
+    }
+    write_bytes(_folder(results, dataset.key) / "annotations.json", json.dumps(content).encode())
+
+
+def read_truth(results: Path, data: str) -> Annotations | None:
+    path = _folder(results, data) / "annotations.json"
+    return read_annotations(path) if path.exists() else None
+
+
+def keep_pictures(results: Path, dataset: Dataset, trials: Sequence[Path], most: int) -> None:
+    """Keep the images on which any two trials differ most, each pair's first before any pair's second."""
+    counts = {x.to_numpy().tobytes(): x for x in map(read_image_counts, trials) if x is not None}
+    pairs = islice(combinations(counts.values(), 2), _MOST_PAIRS)
+    ranked = chain.from_iterable(zip_longest(*(most_different(*pair, PICTURES_A_PAIR) for pair in pairs)))
+    for position in islice(dict.fromkeys(x for x in ranked if x is not None), most):
+        if not (path := _folder(results, dataset.key) / f"{position}.jpg").exists():
+            picture, size = _thumbnail(dataset.files[position])
+            with staged(path) as temporary:
+                picture.save(temporary, "JPEG", quality=85, comment=json.dumps(size))
+
+
+def _thumbnail(file: ImageFile) -> tuple[PIL.Image.Image, tuple[int, int]]:
+    picture = PIL.Image.fromarray(read_image(file))
+    size = picture.size
+    picture.thumbnail((_SIDE, _SIDE))
+    return picture, size
+
+
+def find_picture(
+    folders: Sequence[Path], data: str, truth: Annotations, position: int
+) -> tuple[PIL.Image.Image, tuple[int, int]] | None:
+    """Return an image made small, and its full size: from a results folder, or else from where it was."""
+    for results in folders:
+        with (
+            suppress(OSError, KeyError),
+            PIL.Image.open(_folder(results, data) / f"{position}.jpg") as picture,
+        ):
+            return picture.copy(), tuple(json.loads(picture.info["comment"]))
+    record = truth.images[position]
+    width, height = record.get("width"), record.get("height")
+    with suppress(InputError):
+        return _thumbnail(
+            image_file(Path(record["file_name"]), (width, height) if width and height else None)
+        )
+    return None
