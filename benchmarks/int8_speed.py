@@ -19,6 +19,7 @@ def main() -> None:
     parser.add_argument("images", type=Path)
     parser.add_argument("--set", action="append", default=[], metavar="a.b=v", help="as for `harness run`")
     parser.add_argument("--out", type=Path, default=Path("results/reference/int8_speed.json"))
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="keep the results, with their layer times")
     options = parser.parse_args()
 
     experiment = {
@@ -26,11 +27,12 @@ def main() -> None:
         "calibration": {"images": options.images, "count": 16, "method": ["entropy", "tensorrt"]},
         "sweep": {"backend": "tensorrt", "precision": ["fp16", "int8"], "batch": 16, "plugins": "attached"},
     }
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = options.keep or Path(temporary)
         rows = harness.run(experiment, folder, overrides=options.set, report=False)
-        record = store.read_record(store.trial_folder(Path(folder), rows["trial"][0]))
+        record = store.read_record(store.trial_folder(folder, rows["trial"][0]))
     columns = rows.select(
-        "precision", "calibration", "network_ms", "latency_p50_ms", "int8_mac_share", "error"
+        "precision", "calibration", "network_ms", "latency_p50_ms", "int8_mac_share", "disturbed", "error"
     )
     conditions = {"device": record.device, "versions": record.platform, "build": record.build}
     write_json(

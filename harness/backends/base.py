@@ -40,6 +40,11 @@ class Platform:
         return self.backend == "tensorrt" and int(self.details["tensorrt"].split(".")[0]) < 11
 
     @property
+    def fuses_int8_activations_slowly(self) -> bool:
+        """It is so for TensorRT 8.6 on Hopper. No other pair has been timed."""
+        return self.details.get("tensorrt", "").startswith("8.") and self.capability[0] == 9
+
+    @property
     def capability(self) -> tuple[int, int]:
         major, minor = self.details["compute_capability"].split(".")
         return int(major), int(minor)

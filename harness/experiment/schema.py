@@ -70,6 +70,7 @@ class Calibration(Settings):
     percentile: Annotated[Number, Field(gt=0, le=100)] = 99.999
     budget: Fraction = 0.01
     equalise: bool = True
+    split_activations: Word[Literal["auto"]] | bool = "auto"
 
 
 class Postprocess(Settings):

@@ -44,14 +44,17 @@ class Stopwatch:
         """Leave the samples, their conditions and the layers' times in a trial's folder."""
         batch, upcoming, watch = self._task.batch, cycle(images), self._watch
         batches = [list(islice(upcoming, batch)) for _ in range(math.ceil(len(images) / batch))]
+        look_again = watch.look_again if watch else lambda: None
         first, *others = self.detector.samplers(batches)
         report("timing", 0, len(others) + 2)
         samples = dict(collect(first, rule, watch=watch))
         for done, sampler in enumerate(others, start=1):
             report("timing", done, len(others) + 2)
             samples |= collect(sampler, rule.for_stages())
-
+            look_again()
         kernels = self.detector.kernel_times()
+        look_again()
+
         plugin = self._spec.embedded.plugin.name if self._spec.embedded else None
         if plugin and plugin in kernels:
             samples["postprocess"] = kernels[plugin]

@@ -51,7 +51,7 @@ class Tuner:
         self._held_out = self._int8 and self._settings.held_out and not source
         if self._held_out and not (experiment.dataset and experiment.dataset.limit):
             raise InputError("`calibration.held_out` needs a `dataset` with a `limit`")
-        self._real = self._sample
+        self._real = self._sample and self._sample.spread(int8.OVERFLOW_IMAGES)
         """The images on which FP16's range is checked."""
         self._done: dict[str, Tuned] = {}
 
@@ -59,7 +59,7 @@ class Tuner:
         """FP16 decides nothing but what overflows, so for that the data set's own images will do."""
         if self._held_out and (entry := self._experiment.dataset) and entry.limit:
             self._sample = held_out_sample(*dataset_files(entry), entry.limit, self._settings.count)
-        self._real = self._sample or Sample(dataset.files)
+        self._real = (self._sample or Sample(dataset.files)).spread(int8.OVERFLOW_IMAGES)
         if self._sample and self._int8:
             _warn_of_overlap(self._sample, dataset)
 
@@ -91,13 +91,13 @@ class Tuner:
         if trial.calibration == "tensorrt":
             return self._by_tensorrt(model, platform)
         if trial.calibration:
-            return self._by_harness(model, self._recipe(model, trial.calibration))
+            return self._by_harness(model, self._recipe(model, trial.calibration, platform))
         if trial.precision == "fp16" and self._real and model.entry.weights != "random":
-            return self._fp16(model, self._real.spread(int8.OVERFLOW_IMAGES))
+            return self._fp16(model, self._real)
         return Tuned(model.graph_sha256[trial.precision])
 
-    def _recipe(self, model: CheckedModel, method: Method) -> int8.Recipe:
-        entry, settings = model.entry, self._settings
+    def _recipe(self, model: CheckedModel, method: Method, platform: Platform) -> int8.Recipe:
+        entry, settings, split = model.entry, self._settings, self._settings.split_activations
         return int8.Recipe(
             method=method,
             percentile=settings.percentile,
@@ -106,18 +106,20 @@ class Tuner:
             fp16_layers=tuple(entry.fp16_layers or ()),
             int8_layers=tuple(entry.int8_layers or ()),
             search=entry.weights != "random",
+            split_activations=platform.fuses_int8_activations_slowly if split == "auto" else split,
         )
 
     def _fp16(self, model: CheckedModel, sample: Sample) -> Tuned:
         def make(imported: Model, report: Reporter) -> Tuned:
             if not (wide := int8.overflowing(imported, sample)):
                 return Tuned(model.graph_sha256["fp16"])
-            note = f"{model.entry.label}: {len(wide)} tensors could overflow, so their layers stay in FP32."
+            note = f"{len(wide)} tensors could overflow, so their layers stay in FP32."
             return _stored(fp16_from_fp32(imported.graph, wide), note=note)
 
-        return self._cached(
+        tuned = self._cached(
             model, "Checking FP16's range in", make, sample.digests, model.graph_sha256["fp16"]
         )
+        return replace(tuned, note=tuned.note and f"{model.entry.label}: {tuned.note}")
 
     def _by_harness(self, model: CheckedModel, recipe: int8.Recipe) -> Tuned:
         sample, (head, thresholds) = self._sample, model.settle(self._experiment.postprocess)
@@ -194,7 +196,7 @@ def _verdict(name: str, account: Quantisation | None, recipe: int8.Recipe) -> st
         return f"{name}: its `int8_layers` lose about {account.estimated_loss:.3f} AP, which is over budget."
     share = sum(layer.mac_share for layer in account.layers if layer.int8)
     return (
-        f"{name}: to meet the budget, only {share:.0%} of the multiply-adds are INT8."
+        f"{name}: only {share:.0%} of the multiply-adds are INT8; the INT8 report shows why."
         if share < 0.5
         else None
     )

@@ -3,10 +3,11 @@
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from harness.gpu.device import bus_id
-from harness.measure.conditions import Conditions, Neighbours, Reading, summarise
+from harness.measure.conditions import Conditions, Neighbours, Reading, is_shared, summarise
 
 _THROTTLES = {
     0x04: "power limit",
@@ -103,3 +104,9 @@ class Watch:
         if rate:
             neighbours = Neighbours(self._busy_before, self._sensor.working_since(wall))
             self.conditions = summarise(self.readings, neighbours, rate)
+
+    def look_again(self) -> None:
+        """Notice a process that has come since the block ended. Call it after each later pass."""
+        neighbours = Neighbours(working=self._sensor.working_since(self._start[0]))
+        if is_shared(self._sensor.read().other_processes, neighbours):
+            self.conditions = replace(self.conditions, shared=True)

@@ -56,15 +56,18 @@ class Conditions:
     """Whether another process was, or may have been, at work."""
 
 
+def is_shared(other_processes: int | None, neighbours: Neighbours) -> bool:
+    """Any other process counts, even an idle one, since the driver only samples who is at work."""
+    at_work = (neighbours.working or 0) > 1 or (neighbours.busy_before or 0) >= _BUSY_PERCENT
+    return at_work or bool(other_processes)
+
+
 def summarise(readings: Sequence[Reading], neighbours: Neighbours, images_per_second: float) -> Conditions:
     clocks = _known(reading.clock_mhz for reading in readings)
     memory_clocks = _known(reading.memory_clock_mhz for reading in readings)
     others = max(_known(reading.other_processes for reading in readings), default=None)
     reasons = Counter(reason for reading in readings for reason in reading.throttles)
-    # Another process that only holds memory does no harm, but not every driver says who works.
-    shared = neighbours.working > 1 if neighbours.working else bool(others)
-    shared = shared or (neighbours.busy_before or 0) >= _BUSY_PERCENT
-    watts = _mean_watts(readings)
+    shared, watts = is_shared(others, neighbours), _mean_watts(readings)
     return Conditions(
         clock_mhz=median(clocks) if clocks else None,
         lowest_clock_mhz=min(clocks, default=None),
@@ -98,7 +101,7 @@ def _mean_watts(readings: Sequence[Reading]) -> float | None:
 def disturbance(conditions: Conditions, latencies: Sequence[float], paced: bool) -> str | None:
     """Return what spoilt the times and what to do about it, or None."""
     if conditions.shared:
-        return f"another process was using the GPU. Stop it or set CUDA_VISIBLE_DEVICES, {_AGAIN}."
+        return f"another process was on the GPU. Stop it or set CUDA_VISIBLE_DEVICES, {_AGAIN}."
     low, high = conditions.lowest_clock_mhz, conditions.highest_clock_mhz
     if reasons := [reason for reason, share in conditions.throttles.items() if share >= _THROTTLED]:
         return (

@@ -39,6 +39,7 @@ class Recipe:
     int8_layers: tuple[str, ...] = ()
     search: bool = True
     """False for weights that detect nothing."""
+    split_activations: bool = False
 
 
 def overflowing(model: Model, sample: Sample, graph: onnx.ModelProto | None = None) -> set[str]:
@@ -70,7 +71,10 @@ def quantise(
     if recipe.equalise:
         graph, channels = equalised(view, channels)
         view = View(graph)
-    placement, means = Placement(view), {name: item.mean for name, item in channels.items()}
+    placement, means = (
+        Placement(view, recipe.split_activations),
+        {name: item.mean for name, item in channels.items()},
+    )
     peaks = {name: max(float(item.peak.max()), 1e-6) for name, item in channels.items()}
     if broken := [name for name, peak in peaks.items() if not peak < 1e30]:
         raise InputError(f"the tensor '{broken[0]}' is not finite on the calibration images")

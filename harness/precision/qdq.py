@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from onnx import NodeProto, helper
 
 from harness.arrays import Floats
+from harness.precision.activations import slow_to_fuse
 from harness.precision.decoding import decoding_outputs
 from harness.precision.equalise import by_input_channel, has_kernel
 from harness.precision.ranges import LEVELS
@@ -37,7 +38,7 @@ _POOLS = ("AveragePool", "GlobalAveragePool")
 
 
 class Placement:
-    def __init__(self, view: View) -> None:
+    def __init__(self, view: View, split_activations: bool = False) -> None:
         self.view = view
         decoding = decoding_outputs([(node.op_type, node.input, node.output) for node in view.nodes])
         self.layers = {
@@ -49,6 +50,13 @@ class Placement:
         }
         """The nodes that can run in INT8, each with the tensors that it then reads in INT8."""
         self.tensors = list(dict.fromkeys(name for inputs in self.layers.values() for name in inputs))
+        convolutions = (node for node in view.nodes if node.name in self.layers and node.op_type == "Conv")
+        self._split = {
+            node.output[0]: activation
+            for node in convolutions
+            if split_activations and (activation := slow_to_fuse(view, node))
+        }
+        """The outputs of convolutions that are quantised before their activation too."""
 
     def _inputs_to_quantise(self, node: NodeProto) -> list[str]:
         view, inputs = self.view, self.view.computed(node)
@@ -81,7 +89,13 @@ class Placement:
                 names = [*(node.input if node.op_type == "Concat" else node.input[:1]), *node.output]
                 joined = set(names).union(*(groups.get(name, ()) for name in names))
                 groups.update(dict.fromkeys(joined, joined))
-        return {name: max(limits.get(other, 0) for other in groups[name]) for name in limits}
+        widest = {name: max(limits.get(other, 0) for other in group) for name, group in groups.items()}
+        before = {
+            name: max(widest[output], least)
+            for name, (output, least) in self._split.items()
+            if widest.get(output)
+        }
+        return {name: widest[name] for name in limits} | before
 
     def worthwhile(self, chosen: Set[str]) -> set[str]:
         """Leave out the additions and pools that follow a float convolution, where INT8 gains nothing."""
@@ -109,10 +123,14 @@ class Placement:
                     nodes.append(helper.make_node(operator, [source, *names[:2]], [output], output, **axis))
             return names[3]
 
+        early = {name for name in self._split if name in limits and view.producer[name].name in chosen}
+        # An activation and the addition that alone reads it are one kernel, with no need to round in between.
+        outputs = (self._split[name].output for name in early)
+        joined = {name for name in outputs if [node.op_type for node in view.readers[name]] == ["Add"]}
         for node in view.nodes:
-            inputs = list(node.input)
-            for index, name in enumerate(inputs) if node.name in chosen else ():
-                if name in self.layers[node.name]:
+            inputs, wanted = list(node.input), self.layers[node.name] if node.name in chosen else ()
+            for index, name in enumerate(inputs):
+                if name in early or (name in wanted and name not in joined):
                     inputs[index] = pair(name, np.array(limits[name] / LEVELS, np.float32))
             if node.name in chosen and node.op_type == "Conv":
                 kernel, scale, bias = _rounded(view, node, None if means is None else means[node.input[0]])

@@ -65,6 +65,28 @@ def test_a_convolution_is_symmetric_per_channel_and_its_output_float(tmp_path):
     np.testing.assert_allclose(output[0, :, 0, 0], kernel[:, :, 0, 0] @ mean + bias, atol=1e-5)
 
 
+@pytest.mark.parametrize(("activation", "least"), [("leaky", 0), ("swish", 6), ("mish", 6), ("relu", None)])
+def test_wide_convolutions_can_write_int8_before_their_activation(activation, least, tmp_path):
+    net = start().add("conv", filters=4, size=3, pad=1, activation=activation)
+    net.add("conv", filters=4, activation=activation).add(
+        "conv", filters=4, size=3, pad=1, activation=activation
+    )
+    view = view_of(net.add("shortcut", from_=1).add("conv", filters=2, activation="linear"), tmp_path)
+    placement = Placement(view, split_activations=True)
+    graph = View(
+        placement.graph(set(placement.layers), placement.shared(dict.fromkeys(placement.tensors, 2.0)))
+    )
+    rounded = {
+        x.input[0]: 127 * graph.array(x.input[1]) for x in graph.nodes if x.op_type == "QuantizeLinear"
+    }
+    outputs = [node.output[0] for node in view.nodes if node.op_type == "Conv"][1:4]
+    (addition,) = (node for node in view.nodes if node.op_type == "Add")
+    limit = None if least is None else pytest.approx(max(least, 2))
+    assert [rounded.get(name) for name in outputs] == [limit, None, limit]
+    assert sum(name in rounded for name in addition.input) == (2 if least is None else 1)
+    onnx.checker.check_model(fp16_from_fp32(graph.model), full_check=True)
+
+
 def test_placement_suits_tensorrts_fusions(tmp_path):
     net = start().add("conv", filters=4, activation="leaky").add("conv", filters=4, activation="linear")
     net.add("shortcut", from_=0).add("conv", filters=4, activation="leaky").add("shortcut", from_=2)

@@ -1,0 +1,146 @@
+"""Are the times right? yolov3-tiny in FP16 at batch 1, against references that share no timing code.
+
+Targets: within 2% of a bare CUDA-graph loop, five repeats within 2% of each other, a kernel of known length
+within 2%, and a flag when a second process loads the GPU. The exit status is 1 if one is missed.
+"""
+
+import argparse
+import math
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+
+import harness
+from benchmarks.neighbour import busy_neighbour
+from harness.backends.base import Task
+from harness.backends.cache import find_engine
+from harness.child import run_in_child
+from harness.console import Reporter
+from harness.data.images import ImageFile, read_image
+from harness.detect.preprocess import tensor_from_image
+from harness.experiment.loading import load_experiment
+from harness.experiment.plan import PlannedTrial, make_plan
+from harness.files import write_json
+from harness.measure.timing import StoppingRule, collect
+
+LAUNCHES = 4000
+KNOWN_MS = (0.5, 2.0, 10.0)
+
+
+def bare_loop(job: tuple[PlannedTrial, ImageFile], report: Reporter) -> float:
+    """Return the host's milliseconds for each of many launches of the engine, with no event between them."""
+    from cuda.bindings import driver
+
+    from harness.backends.tensorrt.hosts import load_host
+    from harness.backends.tensorrt.library import Library
+    from harness.gpu.device import call, open_gpu
+
+    trial, file = job
+    open_gpu()
+    library = Library("tensorrt")
+    load_host(trial.engine.embedded.host, library)
+    runtime = library.trt.Runtime(library.logger)
+    engine = runtime.deserialize_cuda_engine(find_engine(trial.engine).path.read_bytes())
+    context, stream = engine.create_execution_context(), call(driver.cuStreamCreate, 1)
+    pixels = np.ascontiguousarray(tensor_from_image(read_image(file), trial.task.preprocess)[None])
+    context.set_input_shape("input", pixels.shape)
+    for name in map(engine.get_tensor_name, range(engine.num_io_tensors)):
+        pointer = call(driver.cuMemAlloc, 4 * math.prod(context.get_tensor_shape(name)))
+        context.set_tensor_address(name, int(pointer))
+        if name == "input":
+            call(driver.cuMemcpyHtoD, pointer, pixels.ctypes.data, pixels.nbytes)
+    context.execute_async_v3(int(stream))
+    call(driver.cuStreamBeginCapture, stream, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_GLOBAL)
+    context.execute_async_v3(int(stream))
+    graph = call(driver.cuGraphInstantiate, call(driver.cuStreamEndCapture, stream), 0)
+    for _ in ("warm-up", "timed"):
+        start = time.perf_counter()
+        for _ in range(LAUNCHES):
+            driver.cuGraphLaunch(graph, stream)
+        call(driver.cuStreamSynchronize, stream)
+    return (time.perf_counter() - start) * 1000 / LAUNCHES
+
+
+def known_kernels(job: tuple[Task, ImageFile], report: Reporter) -> list[float]:
+    """Time, in an engine's place, a kernel that watches the GPU's own timer for each of `KNOWN_MS`."""
+    from harness.backends.gpu_detector import GpuDetector
+    from harness.detect.kernels import hold_program
+    from harness.gpu.device import open_gpu
+    from harness.gpu.launcher import load_program
+
+    class Waiting:
+        def __init__(self, ms: float) -> None:
+            self._program = load_program(hold_program(ms))
+
+        def bind(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+            """It reads and writes nothing."""
+
+        def enqueue(self, stream: Any) -> None:
+            self._program.enqueue([0], 1, stream)
+
+    open_gpu()
+    task, file = job
+    samplers = [GpuDetector(Waiting(ms), task, False).samplers([[read_image(file)]])[0] for ms in KNOWN_MS]
+    return [median(collect(sampler, StoppingRule(0.1, 64))["latency"]) for sampler in samplers]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("annotations", type=Path)
+    parser.add_argument("images", type=Path)
+    parser.add_argument("--set", action="append", default=[], metavar="a.b=v", help="as for `harness run`")
+    parser.add_argument("--out", type=Path, default=Path("results/reference/measuring.json"))
+    options = parser.parse_args()
+
+    experiment = {
+        "models": ["yolov3-tiny"],
+        "dataset": {"annotations": options.annotations, "images": options.images, "limit": 1},
+        "sweep": {"backend": "tensorrt", "precision": "fp16", "plugins": "engine"},
+    }
+
+    def run() -> dict[str, Any]:
+        with tempfile.TemporaryDirectory() as folder:
+            (row,) = harness.run(experiment, folder, overrides=options.set, report=False).to_dicts()
+        if row["error"]:
+            sys.exit(row["error"])
+        return row
+
+    repeats = [run() for _ in range(5)]
+    plan = make_plan(load_experiment(experiment, options.set))
+    trial, file = plan.trials[0], plan.dataset.files[0]
+    bare = run_in_child(bare_loop, (trial, file))
+    known = dict(zip(KNOWN_MS, run_in_child(known_kernels, (trial.task, file)), strict=True))
+    with busy_neighbour():
+        shared = run()
+
+    times = [row["latency_p50_ms"] for row in repeats]
+    gaps = {
+        "bare_loop": median(times) / bare - 1,
+        "repeats": max(times) / min(times) - 1,
+        "known_kernels": max(abs(measured / ms - 1) for ms, measured in known.items()),
+    }
+    kept = ("latency_p50_ms", "latency_low_ms", "latency_high_ms", "samples", "joules_per_image", "disturbed")
+    measured = {
+        "repeats": [{name: row[name] for name in kept} for row in repeats],
+        "bare_loop_ms": bare,
+        "known_kernels_ms": known,
+        "beside_another_process": {name: shared[name] for name in (*kept, "note")},
+        "gaps": gaps,
+    }
+    record = trial.record
+    conditions = {"device": record.device, "versions": record.platform, "build": record.build}
+    write_json(options.out, {**conditions, **measured})
+    print(options.out.read_text())
+    flagged = shared["disturbed"] and not any(row["disturbed"] for row in repeats)
+    sys.exit(not flagged or max(map(abs, gaps.values())) > 0.02)
+
+
+if __name__ == "__main__":
+    import_module("benchmarks.measuring").main()  # A child process finds functions by their module's name.
