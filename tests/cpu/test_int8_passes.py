@@ -71,7 +71,7 @@ def test_wide_convolutions_can_write_int8_before_their_activation(activation, le
     net.add("conv", filters=4, activation=activation).add(
         "conv", filters=4, size=3, pad=1, activation=activation
     )
-    view = view_of(net.add("shortcut", from_=1).add("conv", filters=2, activation="linear"), tmp_path)
+    view = view_of(net.add("shortcut", from_=0).add("conv", filters=2, activation="linear"), tmp_path)
     placement = Placement(view, split_activations=True)
     graph = View(
         placement.graph(set(placement.layers), placement.shared(dict.fromkeys(placement.tensors, 2.0)))
@@ -79,7 +79,7 @@ def test_wide_convolutions_can_write_int8_before_their_activation(activation, le
     rounded = {
         x.input[0]: 127 * graph.array(x.input[1]) for x in graph.nodes if x.op_type == "QuantizeLinear"
     }
-    outputs = [node.output[0] for node in view.nodes if node.op_type == "Conv"][1:4]
+    outputs = [node.output[0] for node in view.nodes if node.op_type == "Conv"][:3]
     (addition,) = (node for node in view.nodes if node.op_type == "Add")
     limit = None if least is None else pytest.approx(max(least, 2))
     assert [rounded.get(name) for name in outputs] == [limit, None, limit]
