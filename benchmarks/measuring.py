@@ -17,18 +17,21 @@ from typing import Any
 
 import numpy as np
 
-import harness
 from benchmarks.neighbour import busy_neighbour
 from harness.backends.base import Task
-from harness.backends.cache import find_engine
+from harness.backends.cache import build_engine, find_engine
 from harness.child import run_in_child
 from harness.console import Reporter
 from harness.data.images import ImageFile, read_image
 from harness.detect.preprocess import tensor_from_image
 from harness.experiment.loading import load_experiment
 from harness.experiment.plan import PlannedTrial, make_plan
+from harness.experiment.trial import TrialJob, run_trial
 from harness.files import write_json
 from harness.measure.timing import StoppingRule, collect
+from harness.results.conditions import read_observed
+from harness.results.rows import row_from_trial
+from harness.results.store import write_record
 
 LAUNCHES = 4000
 KNOWN_MS = (0.5, 2.0, 10.0)
@@ -105,16 +108,23 @@ def main() -> None:
         "sweep": {"backend": "tensorrt", "precision": "fp16", "plugins": "engine"},
     }
 
+    settings = load_experiment(experiment, options.set)
+    plan = make_plan(settings)
+    trial, file = plan.trials[0], plan.dataset.files[0]
+    engine = find_engine(trial.engine) or run_in_child(build_engine, (trial.files, trial.engine))
+
     def run() -> dict[str, Any]:
-        with tempfile.TemporaryDirectory() as folder:
-            (row,) = harness.run(experiment, folder, overrides=options.set, report=False).to_dicts()
-        if row["error"]:
-            sys.exit(row["error"])
+        """Run a trial as a sweep does, in a new process, but score nothing."""
+        with tempfile.TemporaryDirectory() as name:
+            folder = Path(name)
+            job = TrialJob(trial.engine, engine.path, trial.task, plan.dataset, None, settings.timing, folder)
+            run_in_child(run_trial, job)
+            write_record(folder, trial.record)
+            row = row_from_trial(folder) | {"note": read_observed(folder).disturbance}
+        print(row["latency_p50_ms"], row["note"] or "", flush=True)
         return row
 
     repeats = [run() for _ in range(5)]
-    plan = make_plan(load_experiment(experiment, options.set))
-    trial, file = plan.trials[0], plan.dataset.files[0]
     bare = run_in_child(bare_loop, (trial, file))
     known = dict(zip(KNOWN_MS, run_in_child(known_kernels, (trial.task, file)), strict=True))
     with busy_neighbour():

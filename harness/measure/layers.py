@@ -39,7 +39,8 @@ def layer_times(
     fused = {layer["Name"]: layer.get("Metadata", "") for layer in inspected}
     by_end: dict[str, list[tuple[int, str]]] = {}
     for index, node in enumerate(nodes):
-        by_end.setdefault(node.removeprefix(layer_of(node)), []).append((index, node))
+        if not node.endswith("/int8"):  # A QuantizeLinear, named after its tensor.
+            by_end.setdefault(node.removeprefix(layer_of(node)), []).append((index, node))
     times = []
     for kernel, values in kernels.items():
         text = f"{kernel} {fused.get(kernel, '')}"
@@ -50,7 +51,9 @@ def layer_times(
             if text.endswith(node, 0, end.end())
         )
         layers = list(dict.fromkeys(layer_of(node) for _, node in found))
-        copies = re.search(r"^Reformatting CopyNode|^Reorder(In|Out)put|(_copy_output| copy|/Cast)$", kernel)
+        copies = re.search(
+            r"^Reformatting CopyNode|^Reorder(In|Out)put|(_copy_output| copy|/Cast|/int8)$", kernel
+        )
         kind: Literal["compute", "reformat", "plugin"] = "reformat" if copies else "compute"
         times.append(LayerTime(layers, "plugin" if kernel == plugin else kind, kernel, median(values)))
     return times
