@@ -5,6 +5,11 @@ from pathlib import Path
 import numpy as np
 
 from harness.data.coco import Annotations
+from harness.measure.accuracy import coco_scores
+from harness.measure.bootstrap import difference, interval
+from harness.measure.breakdown import break_down
+from harness.measure.intervals import median_estimate
+from harness.measure.matching import match
 
 
 def world(rng, images, classes, sloppiness=(1.0,), objects=3):
@@ -40,3 +45,30 @@ def world(rng, images, classes, sloppiness=(1.0,), objects=3):
     ]
     categories = {index + 1: f"class {index}" for index in range(classes)}
     return Annotations(Path(), [{"id": index} for index in range(images)], records, categories), detectors
+
+
+def median_coverage(rng, samples, correlation, repeats):
+    """Times are log-normal about a median of 1, and each is correlated with the one before."""
+    noise = rng.normal(0, 1, (samples, repeats))
+    for index in range(1, samples):
+        noise[index] = correlation * noise[index - 1] + np.sqrt(1 - correlation**2) * noise[index]
+    return float(np.mean([x.low <= 1 <= x.high for x in map(median_estimate, np.exp(0.2 * noise.T))]))
+
+
+def ap_coverage(rng, images, classes, repeats, endless):
+    """For one detector's AP, for its difference from a sloppier one's, and for the mean AP at this size."""
+    sloppiness, estimates = (1, 1.15), []
+    annotations, detectors = world(rng, endless, classes, sloppiness)
+    good, poor = (coco_scores(annotations, rows)["ap"] for rows in detectors)
+    for _ in range(repeats):
+        annotations, detectors = world(rng, images, classes, sloppiness)
+        aps = [coco_scores(annotations, rows)["ap"] for rows in detectors]
+        resamples = [break_down(annotations, match(annotations, rows)).resamples for rows in detectors]
+        estimates.append((interval(aps[0], resamples[0]), difference(*aps, *resamples)))
+    (values, low, high), (_, least, most) = np.array(estimates).transpose(1, 2, 0)
+    return {
+        "ap": float(np.mean((low <= good) & (good <= high))),
+        "difference": float(np.mean((least <= good - poor) & (good - poor <= most))),
+        "same_size": float(np.mean((low <= values.mean()) & (values.mean() <= high))),
+        "bias": float(values.mean() - good),
+    }

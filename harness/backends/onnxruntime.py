@@ -24,6 +24,7 @@ from harness.results.environment import cpu_name, usable_cores
 from harness.sessions import Session
 
 _PROFILE_SECONDS = 0.5
+_FUSED = re.compile("(?:InsertedPrecisionFreeCast_)?(.*?)(?:_bn|_mul)?_nchwc")
 
 
 class OnnxRuntime:
@@ -83,7 +84,10 @@ class CpuDetector:
             times = session.node_times()
         # It names a fused node after its output.
         makers = {x.output[0]: x.name for x in onnx.load_model_from_string(self._graph).graph.node}
-        return {makers.get(re.sub("(_bn|_mul)?_nchwc$", "", name), name): ms for name, ms in times.items()}
+        return {
+            makers.get(name.group(1), key) if (name := _FUSED.fullmatch(key)) else key: ms
+            for key, ms in times.items()
+        }
 
     def _run(self, images: Sequence[Image]) -> tuple[list[Detections], Samples]:
         task = self._task

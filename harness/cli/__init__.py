@@ -16,6 +16,7 @@ for command in (
     experiments.init,
     experiments.run,
     results.show,
+    results.compare,
     results.report,
     results.score,
     inspect.inspect,
@@ -40,7 +41,7 @@ def _options(
 ) -> None:
     """How fast and how accurate is this object detector on TensorRT?
 
-    Exit status: 0 all done, 1 a trial failed, 2 bad input.
+    Exit status: 0 all done, 1 a trial failed or got worse, 2 bad input.
     """
 
 

@@ -1,15 +1,15 @@
-"""`harness show`, `harness report` and `harness score`."""
+"""`harness show`, `harness compare` and `harness report`."""
 
-import json
 from enum import Enum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from harness.cli.options import Listing, ListingOption
+from harness.cli.score import score as score
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A results folder.")]
+Others = Annotated[list[Path] | None, typer.Argument(metavar="[DIR]...", help="More, to be taken together.")]
 
 
 class TableStyle(str, Enum):
@@ -20,39 +20,85 @@ class TableStyle(str, Enum):
     latex = "latex"
 
 
+StyleOption = Annotated[TableStyle, typer.Option("--format", help="json and csv hold every field.")]
+
+
+def _amount(value: float | None) -> float | None:
+    if value is not None and not value >= 0:
+        raise typer.BadParameter("it should be a number from 0 up")
+    return value
+
+
 def show(
     folder: Folder,
-    style: Annotated[
-        TableStyle, typer.Option("--format", help="json and csv hold every field.")
-    ] = TableStyle.table,
+    style: StyleOption = TableStyle.table,
+    others: Others = None,
+    best: Annotated[
+        bool,
+        typer.Option("--best", help="Only the fastest within 0.01 AP, and the most accurate under 2 ms."),
+    ] = False,
+    within: Annotated[
+        float | None,
+        typer.Option(metavar="AP", callback=_amount, help="The fastest within this of the best AP."),
+    ] = None,
+    under: Annotated[
+        float | None,
+        typer.Option(metavar="MS", callback=_amount, help="The most accurate up to this latency."),
+    ] = None,
 ) -> None:
     """Print one row for each trial."""
+    from harness.console import say
     from harness.report.tables import format_rows
-    from harness.results.rows import load_rows
+    from harness.results.best import UNDER_MS, WITHIN, best_rows
+    from harness.results.rows import load_rows, with_distinct_names
 
-    print(format_rows(load_rows(folder), style.value))
+    rows, asked = load_rows(folder, *others or ()), (within, under) != (None, None)
+    if best or asked:
+        if style not in (TableStyle.json, TableStyle.csv):  # Named while the other trials are still there.
+            rows = with_distinct_names(rows).drop("size", "calibration", "load", "run")
+        rows, missing = best_rows(rows, *((within, under) if asked else (WITHIN, UNDER_MS)))
+        for line in missing:
+            say(line)
+    print(format_rows(rows, style.value))
 
 
-def report(folder: Folder) -> None:
-    """Render the notebook, HTML and figures under DIR/report/."""
+def compare(
+    old: Annotated[Path, typer.Argument(help="The results to compare with.")],
+    new: Annotated[Path, typer.Argument(help="The results to judge.")],
+    style: StyleOption = TableStyle.table,
+    latency_tolerance: Annotated[
+        float | None,
+        typer.Option(metavar="SHARE", callback=_amount, help="Ignore less. [default: 0.05; 0.3 on the CPU]"),
+    ] = None,
+    ap_tolerance: Annotated[
+        float | None, typer.Option(metavar="AP", callback=_amount, help="Ignore less. [default: 0.002]")
+    ] = None,
+) -> None:
+    """Say of each trial whether NEW is better or worse than OLD. Exit 1 if any is worse."""
+    from harness.report.verdicts import format_comparisons
+    from harness.results import compare as judging
+    from harness.results.trials import Results
+
+    ap_tolerance = judging.AP_TOLERANCE if ap_tolerance is None else ap_tolerance
+    comparisons = judging.compare(Results(old), Results(new), latency_tolerance, ap_tolerance)
+    print(format_comparisons(comparisons, style.value))
+    raise typer.Exit(int(any(item.verdict == "worse" for item in comparisons)))
+
+
+def report(
+    folder: Folder,
+    others: Others = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="[default: report/ in the first DIR]")
+    ] = None,
+    notebooks: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--notebook", metavar="NAME|FILE", help="In place of the experiment's. May be repeated."
+        ),
+    ] = None,
+) -> None:
+    """Render the notebooks, HTML, figures and tables under DIR/report/."""
     from harness.report.render import render_report
 
-    print(render_report(folder))
-
-
-def score(
-    annotations: Annotated[Path, typer.Argument(help="A COCO annotation file.")],
-    detections: Annotated[Path, typer.Argument(help="A COCO results file.")],
-    style: ListingOption = Listing.table,
-) -> None:
-    """Print the 12 COCO figures, over every image of the annotations."""
-    from harness.data.coco import read_annotations, read_detections
-    from harness.measure.accuracy import coco_scores
-
-    truth = read_annotations(annotations)
-    scores = coco_scores(truth, read_detections(detections, truth))
-    if style is Listing.json:
-        print(json.dumps(scores, indent=2))
-    else:
-        for name, value in scores.items():
-            print(f"{name:<10} {'-' if value is None else f'{value:.6f}'}")
+    print(render_report(folder, *others or (), out=out, notebooks=notebooks))

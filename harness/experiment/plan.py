@@ -16,6 +16,7 @@ from harness.experiment.tuning import Tuned, Tuner
 from harness.files import content_key
 from harness.measure.timing import Load
 from harness.models.model import INPUT, ModelFiles, Size
+from harness.report.choice import check_notebooks
 from harness.results.quantisation import Quantisation
 from harness.results.store import TrialRecord
 
@@ -53,6 +54,7 @@ _EMULATED = {
 
 def make_plan(experiment: Experiment) -> Plan:
     # The user's own files come first, so that a mistake in them does not wait for a download.
+    check_notebooks(experiment.report.notebooks)
     entries = sorted(sized_models(experiment), key=lambda item: item[0].path is None)
     found = find_platforms(experiment.sweep.backend)
     platforms = {platform.backend: platform for platform in found.values()}
@@ -146,6 +148,7 @@ def _check_trials(experiment: Experiment, models: Models, trials: list[Trial], t
 
 def dry_run(experiment: Experiment) -> list[tuple[Trial, str | None]]:
     """Check the user's own files, download nothing, and return each trial with its reason to be skipped."""
+    check_notebooks(experiment.report.notebooks)
     found, tuner = find_platforms(experiment.sweep.backend, required=False), Tuner(experiment)
     own = [(entry, size) for entry, size in sized_models(experiment) if entry.path]
     models = {(entry.label, size): check_model(entry, (), size) for entry, size in own}

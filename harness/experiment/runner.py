@@ -15,6 +15,7 @@ from harness.experiment.schema import Experiment
 from harness.experiment.trial import TrialJob, run_trial
 from harness.files import staged_folder, user_path, write_json
 from harness.precision.table import TABLE, copy_table
+from harness.report.choice import keep_sources
 from harness.results import store
 from harness.results.conditions import read_observed
 from harness.results.environment import describe_environment
@@ -36,6 +37,7 @@ def run_experiment(experiment: Experiment, folder: Path | None = None, redo_dist
         pending = [
             x for x, path in zip(plan.trials, trials, strict=True) if not _is_kept(path, redo_disturbed)
         ]
+        keep_sources(folder, experiment.report.notebooks)
         if scored := any(item.categories for item in plan.trials):
             write_truth(folder, plan.dataset)
         if kept := len(plan.trials) - len(pending):

@@ -1,38 +1,24 @@
-"""The comparison figures. Colour is the model, shape the precision, and fill or dashes the profile."""
+"""The figures that compare trials: by latency, batch size, precision and profile."""
 
 import math
 from collections.abc import Sequence
-from itertools import cycle
-from pathlib import Path
+from functools import partial
 from typing import Any
 
-import matplotlib
 import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import NullLocator
+from matplotlib.ticker import MaxNLocator, NullLocator
 
-from harness.results.rows import with_distinct_names
+from harness.report.looks import Looks, by_machine, finished, labels, panels_of
+from harness.report.style import COLOURS as COLOURS
+from harness.report.style import GREY, Panel, column, row_panel, scale_to
+from harness.report.style import STYLE as STYLE
+from harness.report.style import save_figure as save_figure
 
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#8C6D31")
-_MARKERS = {"fp32": "o", "tf32": "D", "fp16": "s", "int8": "^"}
-_FILLS = ("full", "none", "left", "bottom", "right", "top")
-_DASHES = ("-", "--", ":", "-.")
-_GREY = "#555555"
-STYLE: dict[Any, Any] = {
-    "font.size": 9,
-    "axes.titlesize": 9,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.grid": True,
-    "axes.axisbelow": True,
-    "axes.formatter.useoffset": False,
-    "grid.color": "#E5E5E5",
-    "legend.frameon": False,
-    "pdf.fonttype": 42,
-    "text.parse_math": False,  # Users' names may hold dollar signs.
-}
+_FRONT: dict[str, Any] = {"color": "#AAAAAA", "linewidth": 1}
+LATENCY = "Median latency (ms a batch)"
 
 
 def pareto_front(points: Sequence[tuple[float, float]]) -> list[tuple[float, float]]:
@@ -44,123 +30,109 @@ def pareto_front(points: Sequence[tuple[float, float]]) -> list[tuple[float, flo
     return front
 
 
-class _Looks:
-    """Gives each trial the same look in every figure."""
-
-    def __init__(self, rows: pl.DataFrame) -> None:
-        models, profiles = (rows[name].unique(maintain_order=True).to_list() for name in ("model", "profile"))
-        spread = [matplotlib.colormaps["turbo"](index / len(models)) for index in range(len(models))]
-        self._colours: dict[str, Any] = dict(
-            zip(models, COLOURS if len(models) <= len(COLOURS) else spread, strict=False)
-        )
-        self._profiles = dict(zip(profiles, zip(cycle(_FILLS), cycle(_DASHES)), strict=False))
-
-    def of(self, row: dict[str, Any], lines: bool) -> dict[str, Any]:
-        return self._look(self._colours[row["model"]], row["precision"], row["profile"], lines)
-
-    def _look(self, colour: Any, precision: str, profile: str, lines: bool) -> dict[str, Any]:
-        fill, dashes = self._profiles[profile]
-        size = 5 if fill == "full" else 9  # A ring stays visible around a full marker in the same place.
-        look = {"color": colour, "marker": _MARKERS[precision], "markersize": size, "fillstyle": fill}
-        return {**look, "linestyle": dashes if lines else "none", "linewidth": 1.2}
-
-    def legend(self, figure: Figure, rows: pl.DataFrame, lines: bool, *extra: Line2D) -> None:
-        models, precisions, profiles = (
-            rows[name].unique(maintain_order=True) for name in ("model", "precision", "profile")
-        )
-        plain = next(iter(self._profiles))
-        entries = [(name, Line2D([], [], color=self._colours[name], linewidth=5)) for name in models]
-        entries += [
-            (name.upper(), Line2D([], [], **self._look(_GREY, name, plain, False))) for name in precisions
-        ]
-        entries += [
-            (f"profile {name}", Line2D([], [], **self._look(_GREY, precisions[0], name, lines)))
-            for name in profiles
-        ]
-        entries += [(str(line.get_label()), line) for line in extra]
-        labels, handles = zip(*entries, strict=True)
-        figure.set_figheight(max(figure.get_figheight(), 0.2 * len(entries) + 0.4))
-        figure.set_figwidth(figure.get_figwidth() + 0.7 + 0.07 * max(map(len, labels)))
-        figure.legend(handles, labels, loc="outside right center", handlelength=2.4)
+def _points(axes: Axes, looks: Looks, rows: pl.DataFrame, x: Sequence[str], y: Sequence[str]) -> None:
+    """`x` and `y` name a value and the two ends of its interval."""
+    for row in rows.iter_rows(named=True):
+        bar: dict[str, Any] = {"color": looks.colour(row["model"]), "linewidth": 0.7, "alpha": 0.5}
+        if row[x[1]] is not None:
+            axes.hlines(row[y[0]], row[x[1]], row[x[2]], **bar)
+        if row[y[1]] is not None:
+            axes.vlines(row[x[0]], row[y[1]], row[y[2]], **bar)
+        axes.plot(row[x[0]], row[y[0]], **looks.of(row))
 
 
-def _panels(rows: pl.DataFrame, *keys: str) -> tuple[Figure, list[tuple[Axes, pl.DataFrame]]]:
-    """Make a panel for each value of the keys. Backends never share one, as their clocks differ."""
-    groups = rows.sort("backend", "batch", maintain_order=True).partition_by(
-        "backend", *keys, maintain_order=True
-    )
-    columns = min(len(groups), 3)
-    lines = math.ceil(len(groups) / columns)
-    figure = Figure((max(4.2, 3.1 * columns), 3.1 * lines), layout="constrained")
-    panels = [(figure.add_subplot(lines, columns, index + 1), group) for index, group in enumerate(groups)]
-    for axes, group in panels:
-        first = group.row(0, named=True)
-        kind = " (CPU)" if first["timer"] == "wall_clock" else ""
-        axes.set_title(
-            f"{first['device']}{kind}\n"
-            + ", ".join([first["backend"], *(f"{key} {first[key]}" for key in keys)])
-        )
-    return figure, panels
+def _extent(rows: pl.DataFrame, names: Sequence[str], least: float, *more: float) -> tuple[float, float]:
+    """Without a `least` margin, an axis would make rounding look like a gap."""
+    values = [*more, *(value for name in names for value in rows[name].drop_nulls())]
+    margin = max(least, 0.08 * (max(values) - min(values)))
+    return min(values) - margin, max(values) + margin
 
 
-@matplotlib.rc_context(STYLE)
 def accuracy_against_latency(rows: pl.DataFrame) -> Figure | None:
-    """One panel for each batch size, since latencies of different batches do not compete."""
-    rows = with_distinct_names(rows)
-    scored = rows.filter(pl.col("status") == "ok", pl.col("ap").is_not_null())
-    if scored.is_empty():
-        return None
-    looks = _Looks(rows)
-    figure, panels = _panels(scored, "batch")
-    low, high = min(scored["ap"]), max(scored["ap"])
-    margin = max(0.01, 0.15 * (high - low))  # Without a floor, the axis would make rounding look like a gap.
-    for axes, group in panels:
-        right = 1.15 * max(group["latency_p50_ms"])
-        latencies, aps = zip(*pareto_front(group.select("latency_p50_ms", "ap").rows()), strict=True)
-        (front,) = axes.step(
-            [*latencies, right],
-            [*aps, aps[-1]],
-            where="post",
-            color="#AAAAAA",
-            linewidth=1,
-            label="Pareto front",
-        )
-        for row in group.iter_rows(named=True):
-            axes.plot(row["latency_p50_ms"], row["ap"], **looks.of(row, lines=False))
-        axes.set(xlim=(0, right), ylim=(low - margin, high + margin), xlabel="Median latency (ms a batch)")
-        axes.set_ylabel(f"COCO AP ({group['images'][0]} images)")
-    looks.legend(figure, scored, False, front)
-    return figure
+    """One panel for each batch size and data set, since their latencies and APs do not compete."""
+    x, y = ("latency_p50_ms", "latency_low_ms", "latency_high_ms"), ("ap", "ap_low", "ap_high")
 
-
-@matplotlib.rc_context(STYLE)
-def throughput_against_batch(rows: pl.DataFrame) -> Figure | None:
-    rows = with_distinct_names(rows)
-    timed = rows.filter(pl.col("status") == "ok")
-    if timed.is_empty():
-        return None
-    looks = _Looks(rows)
-    figure, panels = _panels(timed)
-    for axes, group in panels:
-        for line in group.partition_by("model", "precision", "profile", "plugins", maintain_order=True):
-            axes.plot(line["batch"], line["throughput"], **looks.of(line.row(0, named=True), lines=True))
-        batches = sorted(set(group["batch"]))
-        axes.set_xscale("log", base=2)
-        axes.set_xticks(batches, map(str, batches))
-        axes.xaxis.set_minor_locator(NullLocator())
+    def draw(looks: Looks, part: pl.DataFrame, group: pl.DataFrame, axes: Axes) -> None:
+        scale_to(axes, "x", min(group[x[0]]), max(group[x[0]]))
+        latencies, aps = zip(*pareto_front(group.select(x[0], "ap").rows()), strict=True)
+        axes.step([*latencies, axes.get_xlim()[1]], [*aps, aps[-1]], where="post", **_FRONT)
+        _points(axes, looks, part, x, y)
         axes.set(
-            xlabel="Batch size (images)",
-            ylabel="Throughput (images/s)",
-            ylim=(0, 1.08 * max(group["throughput"])),
+            ylim=_extent(group, y, 0.01), xlabel=LATENCY, ylabel=f"COCO AP ({group['images'][0]} images)"
         )
-    looks.legend(figure, timed, True)
-    return figure
+
+    front = "Pareto front", Line2D([], [], **_FRONT)
+    return column(
+        Panel(title, partial(draw, looks, part, group), [*looks.legend(part), front], 2.1)
+        for title, looks, part, group in panels_of(finished(rows).drop_nulls("ap"), "batch", "data")
+    )
 
 
-@matplotlib.rc_context(STYLE)
-def save_figure(figure: Figure, stem: Path) -> Path:
-    """Write a PDF and a PNG, and return the PNG."""
-    stem.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(stem.with_suffix(".pdf"), metadata={"CreationDate": None})
-    figure.savefig(stem.with_suffix(".png"), dpi=200)
-    return stem.with_suffix(".png")
+def _against_batch(rows: pl.DataFrame, name: str, label: str) -> Figure | None:
+    def draw(looks: Looks, part: pl.DataFrame, axes: Axes) -> None:
+        for line in part.partition_by("model", "precision", "variant", maintain_order=True):
+            axes.plot(line["batch"], line[name], **looks.of(line.row(0, named=True), lines=True))
+        axes.set_xscale("log", base=2)
+        ticks, *others = sorted(set(part["batch"]))
+        spaced, gap = [ticks], math.log(max(part["batch"]) / ticks) / 8
+        for batch in others:
+            spaced += [batch] if math.log(batch / spaced[-1]) >= gap else []
+        axes.set_xticks(spaced, map(str, spaced))
+        axes.xaxis.set_minor_locator(NullLocator())
+        scale_to(axes, "y", min(part[name]), max(part[name]))
+        axes.set(xlabel="Batch size (images)", ylabel=label)
+
+    return column(
+        Panel(title, partial(draw, looks, part), looks.legend(part, lines=True), 2.1)
+        for title, looks, part, _ in panels_of(finished(rows))
+    )
+
+
+def throughput_against_batch(rows: pl.DataFrame) -> Figure | None:
+    return _against_batch(rows, "throughput", "Throughput (images/s)")
+
+
+def latency_against_batch(rows: pl.DataFrame) -> Figure | None:
+    return _against_batch(rows, "latency_p50_ms", LATENCY)
+
+
+def speedup_against_loss(changes: pl.DataFrame) -> Figure | None:
+    """Take `breakdowns.precision_changes`."""
+    x, y = ("speedup", "speedup_low", "speedup_high"), ("ap_lost", "ap_lost_low", "ap_lost_high")
+
+    def draw(looks: Looks, part: pl.DataFrame, axes: Axes) -> None:
+        axes.axhline(0, color=GREY, linewidth=0.6)
+        axes.axvline(1, color=GREY, linewidth=0.6)
+        _points(axes, looks, part, x, y)
+        axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+        emulated = ", emulated" if part["timer"][0] == "wall_clock" else ""
+        axes.set(xlim=_extent(part, x, 0.1, 1), ylim=_extent(part, y, 0.002, 0))
+        axes.set(xlabel=f"Speed-up (times{emulated})", ylabel=f"COCO AP lost ({part['images'][0]} images)")
+
+    scored = finished(changes).drop_nulls("ap_lost")
+    scored = scored.with_columns(reference="against " + pl.col("reference").str.to_uppercase())
+    return column(
+        Panel(title, partial(draw, looks, part), looks.legend(part), 2.1)
+        for title, looks, part, _ in panels_of(scored, "batch", "reference", "data")
+    )
+
+
+def profile_costs(changes: pl.DataFrame) -> Figure | None:
+    """Take `breakdowns.profile_changes`."""
+
+    def draw(group: pl.DataFrame, axes: Axes) -> None:
+        cost, high, low = (
+            100 / group[name].to_numpy() - 100 for name in ("speedup", "speedup_low", "speedup_high")
+        )
+        axes.barh(range(len(group)), cost, 0.6, color=COLOURS[0])
+        axes.hlines(range(len(group)), low, high, color="black", linewidth=0.8)
+        axes.axvline(0, color=GREY, linewidth=0.6)
+        left, right = axes.get_xlim()
+        axes.set(xlim=(min(left, -1), max(right, 5)), xlabel="Latency over static (%)")
+
+    return column(
+        row_panel(
+            title, labels(group, "model", "precision", "backend", "batch", "plugins"), partial(draw, group)
+        )
+        for title, group in by_machine(finished(changes), "profile")
+    )

@@ -1,93 +1,84 @@
 """The figures that explain an INT8 trial."""
 
+from functools import partial
 from typing import Any
 
-import matplotlib
+import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator
 
-from harness.report.figures import COLOURS, STYLE
+from harness.report.style import COLOURS, GREY, Panel, column, plain_logarithms
 from harness.results.quantisation import Quantisation
 from harness.results.rows import with_distinct_names
 
 Accounts = dict[str, Quantisation]
 """By the title of their panel."""
-_INT8, _FP16 = COLOURS[:2]
+_Series = tuple[list[tuple[float, float]], dict[str, Any]]
+_RUNS = {True: ("Runs in INT8", COLOURS[0]), False: ("Kept in FP16", COLOURS[1])}
 _METHOD_MARKERS = {"entropy": "^", "percentile": "D", "minmax": "v", "mse": "s", "tensorrt": "X"}
+_PEAK: dict[str, Any] = {"marker": "o", "color": "#999999", "markersize": 2, "linestyle": "none"}
+_LIMIT: dict[str, Any] = {"marker": "_", "color": COLOURS[0], "markersize": 4, "linestyle": "none"}
 
 
-def _panels(titles: list[str], height: float = 2.1) -> tuple[Figure, list[Axes]]:
-    figure = Figure((7, height * len(titles) + 0.3), layout="constrained")
-    panels = [
-        figure.add_subplot(len(titles), 1, index + 1, title=title) for index, title in enumerate(titles)
-    ]
-    return figure, panels
+def _by_layer(axes: Axes, label: str) -> None:
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    axes.set(xlabel="Layer, in order", ylabel=label)
 
 
-def _legend(figure: Figure, panels: list[Axes]) -> Figure:
-    entries = {
-        label: item for axes in panels for item, label in zip(*axes.get_legend_handles_labels(), strict=True)
-    }
-    figure.legend(entries.values(), entries.keys(), loc="outside lower center", ncols=4)
-    return figure
-
-
-@matplotlib.rc_context(STYLE)
 def error_by_layer(accounts: Accounts) -> Figure | None:
-    ranked = {title: item for title, item in accounts.items() if any(layer.error for layer in item.layers)}
-    if not ranked:
-        return None
-    figure, panels = _panels(list(ranked))
-    for axes, account in zip(panels, ranked.values(), strict=True):
+    def draw(account: Quantisation, axes: Axes) -> None:
         total = sum(layer.error or 0 for layer in account.layers)
         shares = [100 * (layer.error or 0) / total for layer in account.layers]
-        for int8, label, colour in ((True, "Runs in INT8", _INT8), (False, "Kept in FP16", _FP16)):
-            places = [index for index, layer in enumerate(account.layers) if layer.int8 == int8]
-            if places:
-                axes.bar(places, [shares[index] for index in places], color=colour, label=label)
-        worst = shares.index(max(shares))
-        side = "left" if 2 * worst < len(shares) else "right"
-        axes.text(worst, shares[worst], account.layers[worst].name, ha=side, va="bottom", fontsize=8)
-        axes.set(xlabel="Layer, in order", ylabel="Share of the error (%)", ylim=(0, 1.15 * max(shares)))
-    return _legend(figure, panels)
+        axes.bar(range(len(shares)), shares, color=[_RUNS[layer.int8][1] for layer in account.layers])
+        _by_layer(axes, "Share of the error (%)")
+
+    def panel(title: str, account: Quantisation) -> Panel:
+        worst = max(account.layers, key=lambda layer: layer.error or 0).name
+        used = {layer.int8 for layer in account.layers}
+        legend = [(name, Patch(color=colour)) for int8, (name, colour) in _RUNS.items() if int8 in used]
+        return Panel(f"{title}. Worst: {worst}", partial(draw, account), legend, 1.7)
+
+    return column(panel(title, x) for title, x in accounts.items() if any(layer.error for layer in x.layers))
 
 
-@matplotlib.rc_context(STYLE)
 def calibration_ranges(accounts: Accounts) -> Figure | None:
-    if not accounts:
-        return None
-    figure, panels = _panels(list(accounts))
-    for axes, account in zip(panels, accounts.values(), strict=True):
-        peaks, limits = (
-            zip(*((layer.peak, layer.limit) for layer in account.layers), strict=True)
-            if account.layers
-            else ((), ())
-        )
-        axes.plot(peaks, "o", color="#999999", markersize=3, label="Largest seen")
-        axes.plot(limits, "_", color=_INT8, markersize=6, label="INT8 range")
-        axes.set(xlabel="Layer, in order", ylabel="Magnitude of its input", yscale="log")
-        axes.yaxis.set_major_formatter("{x:g}")
-        axes.yaxis.set_minor_formatter("")
-    return _legend(figure, panels)
+    def draw(account: Quantisation, axes: Axes) -> None:
+        axes.plot(np.array([layer.peak for layer in account.layers], float), **_PEAK)
+        axes.plot(np.array([layer.limit for layer in account.layers], float), **_LIMIT)
+        axes.set_yscale("log")
+        low, high = axes.get_ylim()
+        axes.set_ylim(low / 2, high * 2)
+        plain_logarithms(axes.yaxis)
+        _by_layer(axes, "Magnitude of its input")
+
+    legend = [("Largest seen", Line2D([], [], **_PEAK)), ("INT8 range", Line2D([], [], **_LIMIT))]
+    ranged = {title: item for title, item in accounts.items() if any(layer.limit for layer in item.layers)}
+    return column(Panel(title, partial(draw, account), legend, 1.7) for title, account in ranged.items())
 
 
-@matplotlib.rc_context(STYLE)
 def accuracy_against_share(rows: pl.DataFrame, accounts: dict[str, Quantisation]) -> Figure | None:
     """Here `accounts` is by trial. Losses are from the same model and backend in FP32, or else in FP16."""
-    rows = with_distinct_names(rows.filter(pl.col("status") == "ok"), methods=False)
-    groups = [
-        x for x in rows.partition_by("model", "backend", maintain_order=True) if "int8" in x["precision"]
-    ]
-    if not groups:
-        return None
-    figure, panels = _panels([f"{group['model'][0]}, {group['backend'][0]}" for group in groups], 2.4)
-    for axes, group in zip(panels, groups, strict=True):
+
+    def draw(series: list[_Series], axes: Axes) -> None:
+        for points, look in series:
+            axes.plot([100 * share for share, _ in points], [loss for _, loss in points], **look)
+        axes.axhline(0, color=GREY, linewidth=0.6)
+        axes.set(xlabel="Multiply-adds in INT8 (%)", ylabel="COCO AP lost")
+        axes.set_xlim(min(axes.get_xlim()[0], 65), 102)
+
+    panels = []
+    rows = with_distinct_names(rows.filter(status="ok"), methods=False)
+    for group in rows.partition_by("model", "backend", maintain_order=True):
         floats = (
             group.filter(pl.col("precision") != "int8").drop_nulls("ap").sort(pl.col("precision") == "fp16")
         )
+        series: list[_Series] = []
         for row in (
-            group.filter(precision="int8").unique("calibration", maintain_order=True).iter_rows(named=True)
+            group.filter(precision="int8").unique("calibration", keep="first", maintain_order=True).to_dicts()
         ):
             method = row["calibration"]
             look: dict[str, Any] = {
@@ -95,14 +86,18 @@ def accuracy_against_share(rows: pl.DataFrame, accounts: dict[str, Quantisation]
                 "marker": _METHOD_MARKERS[method],
             }
             if (account := accounts.get(row["trial"])) and account.steps:
-                points = [(100 * step.int8_mac_share, step.estimated_loss) for step in account.steps]
-                axes.plot(
-                    *zip(*points, strict=True), ":", **look, fillstyle="none", label=f"{method}, estimated"
+                points = [(step.int8_mac_share, step.estimated_loss) for step in account.steps]
+                series.append(
+                    (
+                        points,
+                        look
+                        | {"ls": ":", "lw": 1, "ms": 4, "fillstyle": "none", "label": f"{method}, estimated"},
+                    )
                 )
             if len(floats) and None not in (row["ap"], row["int8_mac_share"]):
-                measured = 100 * row["int8_mac_share"], floats["ap"][0] - row["ap"]
-                axes.plot(*measured, linestyle="none", markersize=8, **look, label=f"{method}, measured")
-        axes.axhline(0, color="#555555", linewidth=0.8)
-        axes.set(xlabel="Multiply-adds in INT8 (%)", ylabel="AP lost")
-        axes.set_xlim(min(axes.get_xlim()[0], 65), 101)
-    return _legend(figure, panels)
+                points = [(row["int8_mac_share"], floats["ap"][0] - row["ap"])]
+                series.append((points, look | {"ls": "none", "ms": 5, "label": f"{method}, measured"}))
+        if series:
+            legend = [(look["label"], Line2D([], [], **look)) for _, look in series]
+            panels.append(Panel(f"{group['model'][0]}, {group['backend'][0]}", partial(draw, series), legend))
+    return column(panels)

@@ -1,51 +1,148 @@
 """What notebook cells call to show things."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from html import escape
 from pathlib import Path
 
-import pandas as pd
 import polars as pl
 from IPython.display import HTML, Image, display
 from matplotlib.figure import Figure
 
+from harness.errors import InputError
 from harness.report import tables
-from harness.report.figures import save_figure
-from harness.results import store
+from harness.report.findings import findings
+from harness.report.looks import finished
+from harness.report.methods import methods
+from harness.report.style import save_figure
+from harness.report.text import Table, bullets
 from harness.results.quantisation import Quantisation, read_quantisation
 from harness.results.rows import with_distinct_names
+from harness.results.trials import Folders, Results, Row
+
+Choice = str | Mapping[str, object]
+"""A model's name, the start of a trial's id, or values of a row's fields."""
+_PIXELS_AN_INCH = 150
 
 
-def show_title(results: str | Path) -> None:
-    display(HTML(f"<h1>{escape(store.read_manifest(Path(results)).name)}</h1>"))
+def output_folders(results: Results, figures: str | Path | None) -> tuple[Path, Path]:
+    """Return where figures go, and tables."""
+    folder = Path(figures) if figures else next(iter(results.folders.values())) / "report" / "figures"
+    return folder, folder.parent / "tables"
+
+
+def show_title(results: Folders) -> None:
+    display(HTML(f"<h1>{escape(Results(results).name)}</h1>"))
+
+
+def show_text(text: str) -> None:
+    display(HTML(f"<p>{escape(text)}</p>"))
+
+
+def show_findings(results: Results) -> None:
+    display(HTML(bullets(findings(results))))
+
+
+def show_methods(results: Results) -> None:
+    show_text(methods(results))
 
 
 def show_table(rows: pl.DataFrame) -> None:
-    frame = pd.DataFrame(tables.summary(rows).to_dict(as_series=False))
-    display(HTML(frame.to_html(index=False) + _bullets(tables.remarks(rows))))
+    display(HTML(tables.trials_table(rows).formatted("html")))
 
 
-def show_figure(figure: Figure | None, stem: Path) -> None:
-    """Save a figure as PDF and PNG, and show it."""
-    if figure is None:
-        for suffix in (".pdf", ".png"):  # An earlier run's figure would now be wrong.
-            stem.with_suffix(suffix).unlink(missing_ok=True)
-        display(HTML("<p>No trial has the measurements for this figure.</p>"))
+def show_saved_table(table: Table | None, stem: Path) -> None:
+    """Save a table as LaTeX, Markdown and CSV, and show it."""
+    if table is None:
+        show_text("No trial has the measurements for this table.")
     else:
-        png = save_figure(figure, stem).read_bytes()
-        display(Image(png, width=round(110 * figure.get_figwidth()), alt=stem.name.replace("_", " ")))
+        table.save(stem)
+        display(HTML(table.formatted("html")))
 
 
-def quantisations(results: str | Path, rows: pl.DataFrame) -> dict[str, Quantisation]:
+def show_figure(
+    figure: Figure | None, stem: Path, absent: str = "No trial has the measurements for this figure."
+) -> None:
+    """Save a figure as PDF, SVG and PNG, and show it."""
+    if figure is None:
+        for suffix in (".pdf", ".svg", ".png"):  # An earlier run's figure would now be wrong.
+            stem.with_suffix(suffix).unlink(missing_ok=True)
+        show_text(absent)
+    else:
+        png, width = save_figure(figure, stem).read_bytes(), round(_PIXELS_AN_INCH * figure.get_figwidth())
+        display(Image(png, width=width, alt=stem.name.replace("_", " ")))
+
+
+def choose(rows: pl.DataFrame, choice: Choice) -> pl.DataFrame:
+    """Return the finished trials that fit, as `looks.finished` names them."""
+
+    def fits(row: Row) -> bool:
+        if isinstance(choice, Mapping):
+            return all(key in row and str(row[key]) == str(value) for key, value in choice.items())
+        return row["model"] == str(choice) or (len(str(choice)) >= 6 and row["trial"].startswith(str(choice)))
+
+    chosen = [fits(row) for row in rows.filter(status="ok").to_dicts()]
+    if not any(chosen):
+        raise InputError(f"no finished trial fits {choice!r}")
+    return finished(rows).filter(pl.Series(chosen))
+
+
+def representatives(rows: pl.DataFrame, choices: Sequence[Choice] | None, most: int) -> pl.DataFrame:
+    """Return the chosen trials, or else one for each model, backend and precision, at its largest batch."""
+    if choices:
+        return pl.concat(
+            choose(rows, x) for x in ([choices] if isinstance(choices, str | Mapping) else choices)
+        )
+    largest = finished(rows).sort("batch", descending=True, maintain_order=True)
+    return largest.unique(["model", "backend", "precision"], keep="first", maintain_order=True).head(most)
+
+
+def two_trials(results: Results, first: Choice | None = None, second: Choice | None = None) -> list[Row]:
+    """Return up to two scored trials on the same data.
+
+    `first` defaults to the most accurate model in FP32, and `second` to the trial furthest from it in AP, of
+    the same model if that has any that differ.
+    """
+    scored = (choose(results.rows, first) if first else finished(results.rows)).drop_nulls(["ap", "data"])
+    if scored.is_empty():
+        return []
+    standing = pl.col("ap").max().over("model"), pl.col("precision") == "fp32", pl.col("ap")
+    one = scored.sort(standing, descending=True, maintain_order=True).row(0, named=True)
+    others = (choose(results.rows, second) if second else finished(results.rows)).drop_nulls("ap")
+    others = others.filter(pl.col("data") == one["data"], pl.col("label") != one["label"])
+    gap = (pl.col("ap") - one["ap"]).abs()
+    own = (pl.col("model") == one["model"]) & (gap > 1e-3)
+    return [one, *others.sort(own, gap, descending=True, maintain_order=True).head(1).to_dicts()]
+
+
+def show_difference(results: Results, pair: Sequence[Row]) -> None:
+    lines = [
+        f"{letter} is {row['label']}, with AP {row['ap']:.4f}."
+        for letter, row in zip("AB", pair, strict=False)
+    ]
+    if len(pair) == 2 and (gain := results.ap_difference(pair[1], pair[0])):
+        verdict = "These images cannot tell them apart." if gain.low <= 0 <= gain.high else ""
+        lines.append(
+            "B minus A is {:+.4f}, with a paired 95% interval of {:+.4f} to {:+.4f}. ".format(*gain) + verdict
+        )
+    show_text(" ".join(lines) or "No trial has AP by class and by image.")
+
+
+def quantisations(results: Folders, rows: pl.DataFrame) -> dict[str, Quantisation]:
     """Return the account of each INT8 trial that has one, by trial."""
-    found = {trial: read_quantisation(store.trial_folder(Path(results), trial)) for trial in rows["trial"]}
+    stored = Results(results)
+    found = {row["trial"]: read_quantisation(stored.path(row)) for row in rows.to_dicts()}
     return {trial: account for trial, account in found.items() if account}
 
 
 def by_title(rows: pl.DataFrame, accounts: dict[str, Quantisation]) -> dict[str, Quantisation]:
-    """Trials that differ only in batch, profile or backend share an account."""
-    named = with_distinct_names(rows, methods=False).select("trial", "model", "calibration").rows()
-    return {f"{model}, {method}": accounts[trial] for trial, model, method in named if trial in accounts}
+    """Trials that differ only in batch or profile share an account. Backends mostly do."""
+    titled: dict[str, Quantisation] = {}
+    for row in (
+        with_distinct_names(rows, methods=False).filter(pl.col("trial").is_in(list(accounts))).to_dicts()
+    ):
+        title, account = f"{row['model']}, {row['calibration']}", accounts[row["trial"]]
+        titled[title if titled.get(title, account) == account else f"{title}, {row['backend']}"] = account
+    return titled
 
 
 def show_spared_layers(accounts: dict[str, Quantisation]) -> None:
@@ -53,13 +150,12 @@ def show_spared_layers(accounts: dict[str, Quantisation]) -> None:
     for title, account in accounts.items():
         spared = sorted((x for x in account.layers if not x.int8), key=lambda layer: -(layer.error or 0))
         lines.append(f"{title}: {', '.join(layer.name for layer in spared) or 'none'}")
-    display(HTML(_bullets(lines)))
+    display(HTML(bullets(lines)))
 
 
-def show_conditions(results: str | Path, rows: pl.DataFrame) -> None:
+def show_conditions(results: Folders, rows: pl.DataFrame) -> None:
     lines = []
-    for trial in rows.filter(pl.col("status") == "ok")["trial"]:
-        record = store.read_record(store.trial_folder(Path(results), trial))
+    for record in map(Results(results).record, rows.filter(status="ok").to_dicts()):
         groups: dict[str, Mapping[str, object]] = {
             record.device: record.platform,
             "Build": record.build,
@@ -69,8 +165,4 @@ def show_conditions(results: str | Path, rows: pl.DataFrame) -> None:
         for title, values in groups.items():
             if listed := ", ".join(f"{key} {value}" for key, value in values.items() if value is not None):
                 lines.append(f"{title}: {listed}")
-    display(HTML(_bullets(list(dict.fromkeys(lines)))))
-
-
-def _bullets(lines: list[str]) -> str:
-    return "<ul>" + "".join(f"<li>{escape(line)}</li>" for line in lines) + "</ul>"
+    display(HTML(bullets(list(dict.fromkeys(lines)))))

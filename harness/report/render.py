@@ -1,18 +1,33 @@
-"""Executing the notebooks over a results folder."""
+"""Executing the notebooks over results folders."""
 
-import shutil
+import json
+import logging
+import os
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import nbformat
 import papermill
 from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
-from nbconvert import HTMLExporter
+from nbclient.exceptions import DeadKernelError
 
 from harness.console import progress, say
 from harness.errors import HarnessError, InputError
-from harness.files import shipped_dir, user_path, write_bytes
-from harness.results.rows import load_rows
+from harness.files import read_text, require_empty, user_path, write_bytes, write_json
+from harness.report import page
+from harness.report.choice import Notebook, choose_notebooks, entries_of
+from harness.report.findings import findings
+from harness.report.methods import methods
+from harness.report.tables import trials_table
+from harness.report.text import bullets, latex_text, markdown_text
+from harness.results.environment import usable_cores
+from harness.results.trials import Results
+
+_WRITTEN = ".written.json"
 
 
 class _OwnKernel(AsyncKernelManager):
@@ -22,45 +37,95 @@ class _OwnKernel(AsyncKernelManager):
         super().__init__(**options, kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
 
 
-def render_report(folder: Path) -> Path:
-    """Write the executed notebooks, their HTML and figures under `report/`, and return the main page."""
-    rows = load_rows(folder)
-    if rows.is_empty():
+def render_report(
+    folder: Path, *others: Path, out: Path | None = None, notebooks: Sequence[str] | None = None
+) -> Path:
+    """Write the executed notebooks, their HTML, figures and tables, and return the main page.
+
+    They go to `out`, or else to `report/` in the first folder, whose experiment also names the notebooks.
+    """
+    results, folder = Results([folder, *others]), user_path(folder)
+    if results.rows.is_empty():
         raise InputError(f"{folder}: no trial has run yet, so there is nothing to report")
-    report = user_path(folder) / "report"
-    report.mkdir(exist_ok=True)
-    if "int8" in rows.filter(status="ok")["precision"]:
-        say(f"INT8 report: {_render(report / 'int8.ipynb')}")
-    else:  # An earlier run's would now be wrong.
-        for stale in (*report.glob("int8.*"), *report.glob("figures/int8_*")):
-            stale.unlink()
-    return _render(report / "comparison.ipynb")
+    chosen = choose_notebooks(entries_of(folder, notebooks), results.rows)
+    report = user_path(out) if out else folder / "report"
+    if report.resolve() != (folder / "report").resolve() and not (report / _WRITTEN).exists():
+        require_empty(report)
+    for item in chosen:
+        if item.source.resolve() == (report / f"{item.name}.ipynb").resolve():
+            raise InputError(f"{item.source}: the report would overwrite it; keep it outside {report}")
+        if item.own:
+            say(f"Executing {item.source}")
+    # Relative, so that the folders can be moved.
+    paths = [os.path.relpath(path.resolve(), report.resolve()) for path in results.folders.values()]
+    common = {"results": paths if len(paths) > 1 else paths[0], "figures": "figures"}
+
+    logging.getLogger("papermill").setLevel(logging.ERROR)  # It warns of parameters that a notebook ignores.
+    with _replacing(report), progress("Rendering the report"):
+        trials_table(results.rows).save(report / "tables" / "trials")
+        paragraph = methods(results)
+        write_bytes(report / "methods.md", f"{markdown_text(paragraph)}\n".encode())
+        write_bytes(report / "methods.tex", f"{latex_text(paragraph)}\n".encode())
+        with ThreadPoolExecutor(usable_cores()) as pool:
+            jobs = {item.name: pool.submit(_execute, item, report, common) for item in chosen}
+        sections = {}
+        for name, job in jobs.items():
+            if not job.exception():
+                whole, sections[name] = page.bodies(job.result())
+                write_bytes(report / f"{name}.html", page.page(f"{results.name}: {name}", whole))
+        write_bytes(report / "index.html", page.index(results.name, bullets(findings(results)), sections))
+    for job in jobs.values():
+        job.result()  # One notebook's failure does not cost the others' pages.
+    return report / "index.html"
 
 
-def _render(notebook: Path) -> Path:
-    shutil.copyfile(shipped_dir("notebooks") / notebook.name, notebook)
-    with progress("Rendering the report"):
-        try:
-            executed = papermill.execute_notebook(
-                notebook,
-                notebook,
-                {"results": "..", "figures": "figures"},  # Relative, so that the folder can be moved.
-                cwd=notebook.parent,
-                progress_bar=False,
-                request_save_on_cell_execute=False,
-                kernel_manager_class=_OwnKernel,
-                extra_arguments=["--log-level=ERROR"],
-            )
-        except papermill.PapermillExecutionError as error:
-            raise HarnessError(f"{notebook}: a cell failed with {error.ename}: {error.evalue}") from None
-        # With no scripts, the page needs no network.
-        exporter = HTMLExporter(
-            exclude_input=True,
-            exclude_input_prompt=True,
-            exclude_output_prompt=True,
-            exclude_anchor_links=True,
+def _execute(item: Notebook, report: Path, common: dict[str, Any]) -> Any:
+    target = report / f"{item.name}.ipynb"
+    try:
+        notebook = nbformat.reads(read_text(item.source), 4)
+    except (ValueError, nbformat.ValidationError) as error:
+        raise InputError(f"{item.source}: not a notebook: {str(error).splitlines()[0]}") from None
+    notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3", "language": "python"}
+    try:
+        # Papermill would take braces in a path for parameters, and its `cwd` changes every thread's.
+        executed = papermill.execute_notebook(
+            notebook,
+            str(target.absolute()).replace("{", "{{").replace("}", "}}"),
+            {**common, **item.parameters},
+            progress_bar=False,
+            request_save_on_cell_execute=False,
+            kernel_manager_class=_OwnKernel,
+            extra_arguments=["--log-level=CRITICAL"],
+            resources={"metadata": {"path": str(report.absolute())}},
         )
-        exporter.mathjax_url = exporter.require_js_url = exporter.mermaid_js_url = ""
-        page, _ = exporter.from_notebook_node(executed, {"metadata": {"name": notebook.stem}})
-    write_bytes(notebook.with_suffix(".html"), page.encode())
-    return notebook.with_suffix(".html")
+    except papermill.PapermillExecutionError as error:
+        kind = InputError if error.ename == InputError.__name__ else HarnessError
+        raise kind(f"{target}: a cell failed with {error.ename}: {error.evalue}") from None
+    except DeadKernelError:
+        raise HarnessError(f"{target}: its kernel died") from None
+    return executed
+
+
+@contextmanager
+def _replacing(report: Path) -> Iterator[None]:
+    """Remove what the last report wrote and this one does not, since it would now be wrong."""
+
+    def stamps() -> dict[str, int]:
+        files = (path for path in report.rglob("*") if path.is_file() and path.name != _WRITTEN)
+        return {path.relative_to(report).as_posix(): path.stat().st_mtime_ns for path in files}
+
+    report.mkdir(parents=True, exist_ok=True)
+    before = stamps()
+    earlier = {name: stamp for name, stamp in before.items() if name.startswith(("int8.", "figures/int8_"))}
+    with suppress(OSError, ValueError):  # The first release kept no list.
+        earlier = dict(json.loads((report / _WRITTEN).read_bytes()))
+    try:
+        yield
+    finally:
+        after = stamps()
+        for name, stamp in after.items():
+            if earlier.get(name) == stamp == before.get(name):
+                (report / name).unlink()
+        write_json(
+            report / _WRITTEN, {name: stamp for name, stamp in after.items() if before.get(name) != stamp}
+        )

@@ -1,22 +1,22 @@
 """Rows as text: for the terminal, for programs, and for documents."""
 
 import json
-import re
 from collections.abc import Sequence
-from io import StringIO
 
 import polars as pl
-from rich import box
-from rich.console import Console
-from rich.table import Table
 
+from harness.measure.intervals import P99_SAMPLES
+from harness.report.text import Columns, Table, aligned, csv_text, span
+from harness.report.text import markdown_text as markdown_text
 from harness.results.rows import SETTINGS, with_distinct_names
 
 _MEASURES = {
     "ap": ("AP", "{:.4f}"),
+    "ap_interval": ("AP 95%", "{:.3f} to {:.3f}"),
     "ap50": ("AP50", "{:.4f}"),
     "int8_mac_share": ("in INT8", "{:.1%}"),
     "latency_p50_ms": ("p50 ms", "{:.3f}"),
+    "latency_margin": ("p50 95%", "{:.1%}"),
     "latency_p99_ms": ("p99 ms", "{:.3f}"),
     "throughput": ("images/s", "{:.0f}"),
     "network_ms": ("network ms", "{:.3f}"),
@@ -24,22 +24,34 @@ _MEASURES = {
     "end_to_end_ms": ("end to end ms", "{:.3f}"),
 }
 NUMERIC = {"batch", "weights", "FLOPs", *(title for title, _ in _MEASURES.values())}
-_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}"}
-_LATEX |= {character: f"\\{character}" for character in "&%$#_{}"}
+_WIDE = 0.05
+_MARGIN = pl.max_horizontal(
+    pl.col("latency_high_ms") / pl.col("latency_p50_ms") - 1,
+    1 - pl.col("latency_low_ms") / pl.col("latency_p50_ms"),
+)
+
+
+def setting_columns(rows: pl.DataFrame) -> Columns:
+    """`plugins` appears only if it varies."""
+    return {name: (name, "{}") for name in SETTINGS if name != "plugins" or rows[name].n_unique() > 1}
+
+
+def trials_table(rows: pl.DataFrame) -> Table:
+    """Return the main columns. Those that would say nothing are left out."""
+    values = with_distinct_names(rows).with_columns(
+        ap_interval=span("ap_low", "ap_high"), latency_margin=_MARGIN
+    )
+    columns = {**({"best": ("best", "{}")} if "best" in rows.columns else {}), **setting_columns(rows)}
+    columns |= {} if (rows["status"] == "ok").all() else {"status": ("status", "{}")}
+    hidden = {name for name in ("ap_interval", "latency_margin") if values[name].is_null().all()}
+    hidden |= set() if "int8" in rows["precision"] else {"int8_mac_share"}
+    columns |= {name: column for name, column in _MEASURES.items() if name not in hidden}
+    return Table(values, columns, remarks(rows))
 
 
 def summary(rows: pl.DataFrame) -> pl.DataFrame:
-    """Return the main columns, formatted for reading. `plugins` and `status` appear only if they vary."""
-    rows = with_distinct_names(rows)
-    names = [name for name in SETTINGS if name != "plugins" or rows[name].n_unique() > 1]
-    names += [] if (rows["status"] == "ok").all() else ["status"]
-    columns = {name: [str(value) for value in rows[name]] for name in names}
-    for name, (title, pattern) in _MEASURES.items():
-        if name == "int8_mac_share" and "int8" not in rows["precision"]:
-            continue
-        columns[title] = ["-" if value is None else pattern.format(value) for value in rows[name]]
-    return pl.DataFrame(columns, dict.fromkeys(columns, pl.String))
+    """Return the main columns, formatted for reading."""
+    return trials_table(rows).cells
 
 
 def remarks(rows: pl.DataFrame) -> list[str]:
@@ -52,6 +64,15 @@ def remarks(rows: pl.DataFrame) -> list[str]:
         if row["images"]:
             decoded = f", {row['gpu_decoded']} of them decoded on the GPU" if row["gpu_decoded"] else ""
             lines.append(f"AP is over {row['images']} images of {row['dataset']}{decoded}.")
+    margins = rows.select(_MARGIN).to_series().drop_nulls().to_list()
+    if margins:
+        lines.append(
+            "The columns marked 95% are confidence intervals; that of p50 is how far it reaches either way."
+        )
+    if wide := sum(margin > _WIDE for margin in margins):
+        lines.append(f"{wide} of the medians may be off by more than {_WIDE:.0%}. Raise timing.seconds.")
+    if (rows["samples"] < P99_SAMPLES).any():
+        lines.append(f"p99 needs {P99_SAMPLES} samples. Where it is missing, raise timing.seconds.")
     lines += rows["note"].drop_nulls().to_list()
     for row in with_distinct_names(rows).filter(pl.col("status") != "ok").iter_rows(named=True):
         settings = ", ".join(str(row[name]) for name in SETTINGS)
@@ -63,56 +84,8 @@ def format_rows(rows: pl.DataFrame, style: str) -> str:
     """JSON and CSV hold every field at full precision; the other styles hold the summary."""
     if style == "json":
         return json.dumps(rows.to_dicts(), indent=2)
-    if style == "csv":
-        return rows.write_csv().removesuffix("\n")
-    cells = summary(rows)
-    if style == "latex":
-        comments = [f"% {' '.join(line.split())}" for line in remarks(rows)]
-        return "\n".join([*comments, _latex(cells)])
-    if style == "markdown":
-        return "\n".join([_markdown(cells), "", *(f"- {markdown_text(line)}" for line in remarks(rows))])
-    return "\n".join([plain_table(cells.columns, cells.rows()), "", *remarks(rows)])
+    return csv_text(rows).removesuffix("\n") if style == "csv" else trials_table(rows).formatted(style)
 
 
 def plain_table(titles: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
-    """Lay out a table at its full width, since a cut number would be a wrong one."""
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1), collapse_padding=True)
-    for title in titles:
-        table.add_column(title, justify="right" if title in NUMERIC else "left")
-    for row in rows:
-        table.add_row(*map(str, row))
-    text = StringIO()
-    Console(file=text, width=10_000, markup=False, emoji=False, color_system=None, force_jupyter=False).print(
-        table
-    )
-    return "\n".join(line.rstrip() for line in text.getvalue().replace("─", "-").splitlines())
-
-
-def markdown_text(text: str) -> str:
-    """Escape what Markdown would interpret. An underscore inside a word is safe."""
-    return re.sub(r"[\\`*\[\]<>|$&~]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split()))
-
-
-def _markdown(cells: pl.DataFrame) -> str:
-    rule = ["---:" if title in NUMERIC else "---" for title in cells.columns]
-    lines = [cells.columns, rule, *([markdown_text(cell) for cell in row] for row in cells.rows())]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
-
-
-def _latex(cells: pl.DataFrame) -> str:
-    escapes = str.maketrans(_LATEX)
-    head, *body = (
-        " & ".join(cell.translate(escapes) for cell in row) + r" \\" for row in (cells.columns, *cells.rows())
-    )
-    alignment = "".join("r" if title in NUMERIC else "l" for title in cells.columns)
-    return "\n".join(
-        [
-            rf"\begin{{tabular}}{{{alignment}}}",
-            r"\toprule",
-            head,
-            r"\midrule",
-            *body,
-            r"\bottomrule",
-            r"\end{tabular}",
-        ]
-    )
+    return aligned(titles, rows, NUMERIC)

@@ -82,6 +82,11 @@ def read_manifest(folder: Path) -> Manifest:
     return read_json(path, TypeAdapter(Manifest), "damaged")
 
 
+def read_environment(folder: Path) -> dict[str, object]:
+    path = folder / ENVIRONMENT
+    return read_json(path, TypeAdapter(dict[str, object]), "damaged") if path.exists() else {}
+
+
 def trial_folder(folder: Path, trial: str) -> Path:
     return folder / "trials" / trial
 

@@ -1,0 +1,76 @@
+"""The figures that take accuracy apart."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import polars as pl
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+
+from harness.measure.bootstrap import RECALLS
+from harness.report.looks import finished, labels
+from harness.report.style import COLOURS, GREY, Panel, column, row_panel
+from harness.results.accuracy import Accuracy, ClassAccuracy
+from harness.results.trials import Results
+
+_DASHES = {"0.5": "-", "0.75": "--"}
+
+
+def precision_recall(results: Results, rows: pl.DataFrame) -> Figure | None:
+    """Of trials that differ only in batch, profile or plugins, the first stands for all."""
+
+    def draw(accuracies: list[Accuracy], axes: Axes) -> None:
+        for accuracy, colour in zip(accuracies, COLOURS, strict=False):
+            for iou, dashes in _DASHES.items():
+                axes.plot(RECALLS, accuracy.precision[iou], dashes, color=colour, linewidth=0.9)
+        axes.set(xlim=(0, 1), ylim=(0, 1.02), xlabel="Recall (0 to 1)", ylabel="Precision (mean of classes)")
+
+    scored = (
+        finished(rows)
+        .drop_nulls(["ap", "data"])
+        .unique(["model", "precision", "backend", "data"], maintain_order=True, keep="first")
+    )
+    panels = []
+    for group in scored.partition_by("data", maintain_order=True):
+        named = zip(
+            labels(group, "model", "precision", "backend"),
+            map(results.accuracy, group.to_dicts()),
+            strict=True,
+        )
+        curves = [(name, accuracy) for name, accuracy in named if accuracy]
+        for start in range(0, len(curves), len(COLOURS)):
+            some = curves[start : start + len(COLOURS)]
+            legend = [(name, Patch(color=x)) for (name, _), x in zip(some, COLOURS, strict=False)]
+            legend += [(f"IoU {iou}", Line2D([], [], color=GREY, ls=x, lw=0.9)) for iou, x in _DASHES.items()]
+            title = f"{group['images'][0]} images of {group['dataset'][0]}"
+            panels.append(Panel(title, partial(draw, [accuracy for _, accuracy in some]), legend, 2.1))
+    return column(panels)
+
+
+def ap_by_class(trials: dict[str, list[ClassAccuracy]], count: int = 20) -> Figure | None:
+    """Take the classes of one or two trials on the same data, and show those with the most objects."""
+    first = next(iter(trials.values()), [])
+    order = sorted(range(len(first)), key=lambda index: -first[index].objects)[:count]
+    if not order:
+        return None
+    looks: list[dict[str, Any]] = [{"color": COLOURS[0], "marker": "o"}, {"color": COLOURS[1], "marker": "s"}]
+
+    def draw(axes: Axes) -> None:
+        for number, (classes, look) in enumerate(zip(trials.values(), looks, strict=False)):
+            ap, low, high = np.array(
+                [(classes[i].ap, classes[i].low, classes[i].high) for i in order], float
+            ).T
+            places = np.arange(len(order)) + 0.36 * (number - (len(trials) - 1) / 2)
+            axes.hlines(places, low, high, color=look["color"], linewidth=0.7)
+            axes.plot(ap, places, ls="", markersize=3, **look)
+        axes.set(xlim=(0, min(1.02, axes.get_xlim()[1])), xlabel="COCO AP (0 to 1)")
+
+    names = [f"{first[index].name} ({first[index].objects})" for index in order]
+    legend = [
+        (name, Line2D([], [], markersize=3, lw=0.7, **x)) for name, x in zip(trials, looks, strict=False)
+    ]
+    title = f"The {len(order)} commonest classes" if len(order) < len(first) else "Classes"
+    return column([row_panel(f"{title}, with their number of objects", names, draw, legend)])

@@ -1,0 +1,94 @@
+"""The tables that set one thing against another, and those of conditions and classes."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import polars as pl
+
+from harness.report.tables import setting_columns
+from harness.report.text import Table, span
+from harness.results.accuracy import ClassAccuracy
+from harness.results.rows import SCHEMA, with_distinct_names
+from harness.results.trials import Results, Row, against, latency_ratio
+
+_CHANGES = ("speedup", "speedup_low", "speedup_high", "ap_lost", "ap_lost_low", "ap_lost_high")
+_AP_COLUMNS = {"ap_lost": ("AP lost", "{:.4f}"), "ap_interval": ("AP lost 95%", "{:.4f} to {:.4f}")}
+_SPEED_COLUMNS = {"speedup": ("speed-up", "{:.2f}"), "speed_interval": ("speed-up 95%", "{:.2f} to {:.2f}")}
+_CONDITIONS = {
+    "samples": ("samples", "{}"),
+    "clock_mhz": ("clock MHz", "{:.0f}"),
+    "celsius": ("deg C", "{:.0f}"),
+    "watts": ("W", "{:.0f}"),
+    "joules_per_image": ("J/image", "{:.4f}"),
+    "device_memory_mib": ("memory MiB", "{:.0f}"),
+    "engine_mib": ("engine MiB", "{:.1f}"),
+    "build_s": ("build s", "{:.1f}"),
+}
+
+
+def _changes(results: Results, pairs: Iterable[tuple[Row, Row]], key: str) -> pl.DataFrame:
+    """Return the first row of each pair, with what it gains and loses over the second, its `reference`."""
+    rows = []
+    for row, reference in pairs:
+        speed = latency_ratio(reference, row) or (
+            reference["latency_p50_ms"] / row["latency_p50_ms"],
+            None,
+            None,
+        )
+        plain = None if None in (row["ap"], reference["ap"]) else reference["ap"] - row["ap"]
+        lost = results.ap_difference(reference, row) or (plain, None, None)
+        rows.append({**row, "reference": reference[key], **dict(zip(_CHANGES, (*speed, *lost), strict=True))})
+    return pl.DataFrame(rows, {**SCHEMA, "reference": pl.String, **dict.fromkeys(_CHANGES, pl.Float64)})
+
+
+def precision_changes(results: Results) -> pl.DataFrame:
+    """Each trial against the same one at the highest precision that ran."""
+    return _changes(
+        results, against(results.rows, "precision", ("fp32", "tf32", "fp16"), "calibration"), "precision"
+    )
+
+
+def profile_changes(results: Results) -> pl.DataFrame:
+    return _changes(results, against(results.rows, "profile", ("static",)), "profile")
+
+
+def backend_changes(results: Results) -> pl.DataFrame:
+    """Each GPU trial against ONNX Runtime's on the GPU."""
+    rows = results.rows.filter(timer="cuda_events")
+    return _changes(results, against(rows, "backend", ("onnxruntime-cuda",), "plugins"), "backend")
+
+
+def changes_table(changes: pl.DataFrame) -> Table | None:
+    if changes.is_empty():
+        return None
+    settings = setting_columns(changes)
+    values = with_distinct_names(changes).select(
+        *settings,
+        "reference",
+        *_CHANGES,
+        speed_interval=span("speedup_low", "speedup_high"),
+        ap_interval=span("ap_lost_low", "ap_lost_high"),
+    )
+    columns = {**settings, "reference": ("against", "{}"), **_SPEED_COLUMNS, **_AP_COLUMNS}
+    return Table(values, columns, changes["note"].drop_nulls().unique(maintain_order=True).to_list())
+
+
+def conditions_table(rows: pl.DataFrame) -> Table | None:
+    timed = with_distinct_names(rows).filter(status="ok")
+    known = {name: column for name, column in _CONDITIONS.items() if timed[name].count()}
+    columns = {**setting_columns(timed), **known}
+    return Table(timed.select(*columns), columns) if known else None
+
+
+def classes_table(trials: Mapping[str, Sequence[ClassAccuracy]]) -> Table:
+    """Take the classes of trials on the same data, by the title of their column."""
+    first = next(iter(trials.values()))
+    values = pl.DataFrame({"class": [x.name for x in first], "objects": [x.objects for x in first]})
+    columns = {name: (name, "{}") for name in values.columns}
+    for title, classes in trials.items():
+        names = title, f"{title} low", f"{title} high"
+        numbers = pl.DataFrame(
+            [(x.ap, x.low, x.high) for x in classes], dict.fromkeys(names, pl.Float64), orient="row"
+        )
+        values = values.hstack(numbers).with_columns(span(*names[1:]).alias(f"{title} interval"))
+        columns |= {title: (title, "{:.3f}"), f"{title} interval": (f"{title} 95%", "{:.2f} to {:.2f}")}
+    return Table(values, columns, ["A class that is in fewer than 10 images has no interval."])

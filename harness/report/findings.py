@@ -1,0 +1,87 @@
+"""What a report leads with."""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from harness.report.breakdowns import backend_changes, precision_changes, profile_changes
+from harness.report.looks import finished
+from harness.results.best import WITHIN, best_rows
+from harness.results.trials import Results, Row
+
+_MOST_BATCHES = 4
+
+
+def findings(results: Results) -> list[str]:
+    ran = finished(results.rows)
+    lines = list(_leaders(ran)) if len(ran) else ["No trial finished."]
+    for changes in precision_changes(results).partition_by(
+        "precision", "reference", "backend", maintain_order=True
+    ):
+        lines += _precision(changes)
+    for changes in backend_changes(results).partition_by("backend"):
+        ratio = _range(changes["speedup"], "{:.2f}")
+        lines.append(
+            f"{changes['backend'][0]} is {ratio} times as fast as onnxruntime-cuda at the same precision."
+        )
+    for changes in profile_changes(results).partition_by("profile", "backend", maintain_order=True):
+        if changes["timer"][0] == "cuda_events":
+            cost = _range(1 / changes["speedup"] - 1, "{:+.0%}")
+            lines.append(
+                f"On {changes['backend'][0]}, profile {changes['profile'][0]} changes the latency by {cost}."
+            )
+    troubles = {
+        "failed": results.rows["status"] == "failed",
+        "were skipped": results.rows["status"] == "skipped",
+        "were disturbed while they were timed": results.rows["disturbed"],
+    }
+    lines += [
+        f"{x.sum()} of {len(x)} trials {what}; see the notes under the table."
+        for what, x in troubles.items()
+        if x.any()
+    ]
+    return lines
+
+
+def _range(values: pl.Series, pattern: str) -> str:
+    return " to ".join(dict.fromkeys(pattern.format(value) for value in (min(values), max(values))))
+
+
+def _time(row: Row) -> str:
+    where = "the CPU" if row["timer"] == "wall_clock" else row["device"]
+    return f"{row['latency_p50_ms']:.3f} ms on {where}"
+
+
+def _leaders(ran: pl.DataFrame) -> Iterator[str]:
+    for scored in ran.drop_nulls("ap").partition_by("data", "dataset", maintain_order=True):
+        top = scored.sort("ap", "latency_p50_ms", descending=[True, False]).row(0, named=True)
+        interval = (
+            "" if top["ap_low"] is None else f" (95% interval {top['ap_low']:.3f} to {top['ap_high']:.3f})"
+        )
+        yield (
+            f"The highest AP on {top['images']} images of {top['dataset']} is {top['ap']:.3f}{interval}: "
+            f"{top['label']}, in {_time(top)}."
+        )
+        for row in (
+            best_rows(scored, WITHIN, None)[0].head(_MOST_BATCHES).to_dicts() if len(scored) > 1 else ()
+        ):
+            answer = f"{row['label']}: AP {row['ap']:.3f} in {_time(row)}"
+            yield f"At batch {row['batch']}, the {row['best']} is {answer}."
+    top = ran.sort("throughput").row(-1, named=True)
+    rate = f"{top['throughput']:,.0f} images a second"
+    yield f"The highest throughput is {rate}: {top['label']}, in {_time(top)}."
+
+
+def _precision(changes: pl.DataFrame) -> list[str]:
+    """The CPU's times say nothing about a precision that it only emulates."""
+    first, lost, parts = changes.row(0, named=True), changes["ap_lost"].drop_nulls(), []
+    if first["timer"] == "cuda_events":
+        parts.append(f"is {_range(changes['speedup'], '{:.2f}')} times as fast")
+    if len(lost):
+        parts.append(f"changes AP by {_range(0 - lost, '{:+.4f}')}")
+    subject = f"On {first['backend']}, {first['precision'].upper()} against {first['reference'].upper()}"
+    line = f"{subject} {' and '.join(parts)}."
+    if tested := changes["ap_lost_low"].count():
+        clear = (changes["ap_lost_low"] > 0).sum()
+        line += f" The loss is beyond its 95% interval in {clear} of {tested} comparisons."
+    return [line] if parts else []

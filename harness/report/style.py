@@ -1,0 +1,164 @@
+"""The one style of all figures: a paper's column wide, with panels stacked, and text wrapped to fit."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+from matplotlib.font_manager import findfont, get_font
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
+
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#8C6D31")
+"""Okabe and Ito's, which stay apart under colour blindness, with a brown for their faint yellow."""
+GREY = "#555555"
+WIDTH = 3.4
+"""Inches."""
+ROW_LABELS = 1.55
+_POINTS, _LINE = 7.5, 0.135
+_FONT = "DejaVu Sans"
+STYLE: dict[Any, Any] = {
+    "font.family": _FONT,
+    "font.size": _POINTS,
+    "figure.constrained_layout.h_pad": 0.06,
+    "figure.titlesize": _POINTS,
+    "axes.titlesize": _POINTS,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
+    "grid.color": "#E5E5E5",
+    "legend.frameon": False,
+    "legend.labelspacing": 0.35,
+    "legend.columnspacing": 1.0,
+    "legend.handletextpad": 0.5,
+    "legend.borderpad": 0,
+    "pdf.fonttype": 42,
+    "svg.fonttype": "path",
+    "svg.hashsalt": "harness",
+    "text.usetex": False,
+    "text.parse_math": False,  # Users' names may hold dollar signs.
+}
+
+Legend = Sequence[tuple[str, Artist]]
+
+
+@cache
+def _inches(character: str) -> float | None:
+    """Return a character's width, or None if the font lacks it."""
+    font = get_font(findfont(_FONT))
+    if not font.get_char_index(ord(character)) or not character.isprintable():
+        return None
+    font.set_size(_POINTS, 72)
+    return float(font.load_char(ord(character)).linearHoriAdvance) / 65536 / 72
+
+
+def _width(text: str) -> float:
+    return 1.04 * sum(_inches(character) or 0 for character in text)
+
+
+def wrapped(text: str, inches: float) -> str:
+    """Break a text into lines of a width. A character that the font lacks becomes its code point."""
+    lines = [""]
+    for raw in re.findall(r"[\S\xa0]+", text):
+        word = "".join(f"(U+{ord(x):04X})" if _inches(x) is None else x for x in raw.replace("\xa0", " "))
+        if lines[-1] and _width(f"{lines[-1]} {word}") > inches:
+            lines.append("")
+        for character in f" {word}" if lines[-1] else word:
+            if _width(lines[-1] + character) > inches:
+                lines.append("")
+            lines[-1] += character
+    return "\n".join(lines)
+
+
+def _lines(text: str) -> int:
+    return text.count("\n") + 1
+
+
+@dataclass(frozen=True)
+class Panel:
+    title: str
+    draw: Callable[[Axes], object]
+    legend: Legend = field(default_factory=list)
+    height: float = 1.9
+    """Of the plot with its axis labels."""
+
+
+def row_panel(
+    title: str, labels: Sequence[str], draw: Callable[[Axes], object], legend: Legend = ()
+) -> Panel:
+    """Return a panel with a row for each label, from the top, at y = 0, 1, 2 and so on."""
+    texts = [wrapped(label, ROW_LABELS) for label in labels]
+
+    def draw_rows(axes: Axes) -> None:
+        axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+        draw(axes)
+        axes.set_yticks(range(len(texts)), texts)
+        axes.set_ylim(len(texts) - 0.5, -0.5)
+        axes.tick_params(axis="y", length=0)
+        axes.grid(False, axis="y")
+
+    return Panel(title, draw_rows, legend, 0.5 + len(texts) * (0.04 + _LINE * max(map(_lines, texts))))
+
+
+@matplotlib.rc_context(STYLE)
+def column(panels: Iterable[Panel]) -> Figure | None:
+    """Stack panels, each with its title above and its legend below. Without any, there is no figure."""
+    laid, heights = [], []
+    for panel in panels:
+        title = wrapped(panel.title, WIDTH - 0.2)
+        labels = [wrapped(label, WIDTH - 0.6) for label, _ in panel.legend]
+        widest = max((_width(line) for label in labels for line in label.split("\n")), default=0)
+        across = max(1, int(WIDTH / (widest + 0.42)))
+        down = -(-len(labels) // across) * (0.035 + _LINE * max(map(_lines, labels), default=1))
+        laid.append((panel, title, labels, across))
+        heights.append(0.25 + _LINE * _lines(title) + panel.height + down)
+    if not laid:
+        return None
+    figure = Figure((WIDTH, sum(heights)), layout="constrained")
+    parts = figure.subfigures(len(laid), 1, squeeze=False, height_ratios=heights, hspace=0)
+    for part, (panel, title, labels, across) in zip(parts[:, 0], laid, strict=True):
+        part.suptitle(title)
+        panel.draw(part.add_subplot())
+        if labels:
+            handles = [handle for _, handle in panel.legend]
+            legend = part.legend(handles, ["x"] * len(labels), loc="outside lower center", ncols=across)
+            for text, label in zip(legend.get_texts(), labels, strict=True):
+                text.set_text(label)  # Passed as a label, a name that starts with _ would be dropped.
+    return figure
+
+
+def scale_to(axes: Axes, which: str, low: float, high: float) -> None:
+    """Start an axis of positive values at zero, or make it logarithmic if they are far apart."""
+    if high <= 20 * low or low <= 0:
+        axes.set(**{f"{which}lim": (0, 1.1 * high)})
+        return
+    axes.set(**{f"{which}scale": "log", f"{which}lim": (low / 1.4, 1.4 * high)})
+    plain_logarithms(getattr(axes, f"{which}axis"))
+
+
+def plain_logarithms(axis: Axis) -> None:
+    low, high = axis.get_view_interval()
+    axis.set_major_locator(LogLocator(subs=(1, 3) if high < 100 * low else (1,), numticks=5))
+    axis.set_major_formatter("{x:g}")
+    axis.set_minor_formatter(NullFormatter())
+
+
+@matplotlib.rc_context(STYLE)
+def save_figure(figure: Figure, stem: Path) -> Path:
+    """Write a PDF, an SVG and a PNG, and return the PNG."""
+    stem.parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(stem.with_suffix(".png"), dpi=min(300, 30_000 / figure.get_figheight()))
+    engine = figure.get_layout_engine()
+    figure.set_layout_engine("none")  # Laying it out again would take longer than drawing it.
+    figure.savefig(stem.with_suffix(".pdf"), dpi=300, metadata={"CreationDate": None})
+    figure.savefig(stem.with_suffix(".svg"), dpi=300, metadata={"Date": None})
+    figure.set_layout_engine(engine)
+    return stem.with_suffix(".png")

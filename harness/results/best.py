@@ -1,0 +1,33 @@
+"""The trials that answer "the fastest within so much AP" and "the most accurate under so many ms"."""
+
+import polars as pl
+
+WITHIN, UNDER_MS = 0.01, 2.0
+_ROUNDING = 1e-12
+
+
+def best_rows(
+    rows: pl.DataFrame, within: float | None, under_ms: float | None
+) -> tuple[pl.DataFrame, list[str]]:
+    """Return the answers, with the question in the column `best`, and the reasons for those that have none.
+
+    Each batch size and data set has its own, as their latencies and APs do not compete.
+    """
+    scored = rows.filter(status="ok").drop_nulls("ap").sort("batch", maintain_order=True)
+    answers = [scored.clear().with_columns(best=pl.lit(None, pl.String))]
+    missing = ["No trial was scored, so none is the best."] if scored.is_empty() else []
+    for group in scored.partition_by("data", "dataset", "batch", maintain_order=True):
+        if within is not None:
+            close = group.filter(pl.col("ap") >= pl.col("ap").max() - within - _ROUNDING)
+            ranked = close.sort("latency_p50_ms", "ap", descending=[False, True])
+            answers.append(ranked.head(1).with_columns(best=pl.lit(f"fastest within {within:g} AP")))
+        if under_ms is not None:
+            quick = group.filter(pl.col("latency_p50_ms") <= under_ms)
+            ranked = quick.sort("ap", "latency_p50_ms", descending=[True, False])
+            answers.append(ranked.head(1).with_columns(best=pl.lit(f"most accurate under {under_ms:g} ms")))
+            if quick.is_empty():
+                missing.append(
+                    f"No scored trial is under {under_ms:g} ms at batch {group['batch'][0]}; "
+                    f"the fastest takes {min(group['latency_p50_ms']):.3f} ms."
+                )
+    return pl.concat(answers), missing

@@ -1,0 +1,148 @@
+"""Two results folders, trial by trial: better, worse, or cannot tell."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from harness.errors import InputError
+from harness.measure.intervals import Estimate
+from harness.results.conditions import read_observed
+from harness.results.store import TrialRecord
+from harness.results.trials import IDENTITY, Results, Row, ap_difference, latency_ratio
+
+Verdict = Literal["better", "worse", "cannot tell"]
+
+LATENCY_TOLERANCE = {"cuda_events": 0.05, "wall_clock": 0.3}
+"""An interval knows only one process's samples. Another process, build or day differs by more."""
+AP_TOLERANCE = 0.002
+"""Rebuilding an FP16 engine, or changing the JPEG decoder, moves AP by up to half of this."""
+_DISTURBED_TOLERANCE = 0.25
+_LOOSENED = ((), ("plugins",), ("plugins", "size"), ("plugins", "size", "backend"))
+"""An experiment can leave these to the machine or the model, so they may differ if nothing else matches."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    old: Row | None
+    new: Row | None
+    verdict: Verdict = "cannot tell"
+    latency_verdict: Verdict = "cannot tell"
+    ap_verdict: Verdict = "cannot tell"
+    latency_ratio: Estimate | None = None
+    ap_difference: Estimate | None = None
+    notes: list[str] = field(default_factory=list)
+
+
+def compare(
+    old: Results, new: Results, latency_tolerance: float | None = None, ap_tolerance: float = AP_TOLERANCE
+) -> list[Comparison]:
+    before, after = old.rows.to_dicts(), new.rows.to_dicts()
+    partners = _match(before, after)
+    if not partners:
+        names = " and ".join(str(path) for results in (old, new) for path in results.folders.values())
+        raise InputError(f"{names} have no trial in common; trials are matched by model name and settings")
+    judge = _Judge(old, new, latency_tolerance, ap_tolerance)
+    comparisons = [
+        judge.pair(before[partners[index]], row)
+        if index in partners
+        else Comparison(None, row, notes=["only the new results have this trial"])
+        for index, row in enumerate(after)
+    ]
+    gone = (row for index, row in enumerate(before) if index not in partners.values())
+    return comparisons + [
+        Comparison(row, None, notes=["only the old results have this trial"]) for row in gone
+    ]
+
+
+def _match(old: list[Row], new: list[Row]) -> dict[int, int]:
+    """Return the place of the old partner of each new trial that has exactly one."""
+    partners: dict[int, int] = {}
+    for free in _LOOSENED:
+        groups: dict[tuple[object, ...], tuple[list[int], list[int]]] = {}
+        for side, (rows, taken) in enumerate(((new, set(partners)), (old, set(partners.values())))):
+            for index, row in enumerate(rows):
+                if index not in taken:
+                    key = tuple(row[name] for name in IDENTITY if name not in free)
+                    groups.setdefault(key, ([], []))[side].append(index)
+        partners |= {ours[0]: theirs[0] for ours, theirs in groups.values() if len(ours) == len(theirs) == 1}
+    return partners
+
+
+@dataclass(frozen=True)
+class _Judge:
+    old: Results
+    new: Results
+    latency_tolerance: float | None
+    ap_tolerance: float
+
+    def pair(self, old: Row, new: Row) -> Comparison:
+        if old["status"] != "ok" or new["status"] != "ok":
+            changes: dict[tuple[str, str], Verdict] = {("ok", "failed"): "worse", ("failed", "ok"): "better"}
+            sides = (("old", old), ("new", new))
+            notes = [f"{side} trial {row['status']}: {row['error']}" for side, row in sides if row["error"]]
+            return Comparison(
+                old, new, changes.get((old["status"], new["status"]), "cannot tell"), notes=notes
+            )
+        notes = list(_differences(self.old.record(old), self.new.record(new)))
+        ratio = latency_ratio(new, old) if old["timer"] == new["timer"] else None
+        latency = self._latency(old, new, ratio, notes)
+
+        gain = ap_difference(new, self.new.accuracy(new), old, self.old.accuracy(old))
+        ap = _verdict(gain.low > self.ap_tolerance, gain.high < -self.ap_tolerance) if gain else "cannot tell"
+        if not gain and (old["ap"], new["ap"]) != (None, None):
+            notes.append(
+                "AP has no paired interval: both trials need resamples of the same 10 or more images"
+            )
+        overall = _verdict("better" in (latency, ap), "worse" in (latency, ap))
+        return Comparison(old, new, overall, latency, ap, ratio, gain, notes)
+
+    def _latency(self, old: Row, new: Row, ratio: Estimate | None, notes: list[str]) -> Verdict:
+        if ratio is None:
+            clocks = old["timer"] != new["timer"]
+            notes.append(
+                "a CPU time and a GPU time are not compared" if clocks else "too few latency samples"
+            )
+            return "cannot tell"
+        tolerance = (
+            LATENCY_TOLERANCE[new["timer"]] if self.latency_tolerance is None else self.latency_tolerance
+        )
+        # A disturbance only ever adds time, so it can explain only the slower side.
+        side, results, row = ("new", self.new, new) if ratio.value > 1 else ("old", self.old, old)
+        if (observed := read_observed(results.path(row))) and observed.disturbance:
+            notes.append(f"the {side} trial was disturbed: {observed.disturbance.removesuffix('.')}")
+            if observed.gpu.shared:
+                return "cannot tell"
+            tolerance += _DISTURBED_TOLERANCE
+        return _verdict(ratio.high < 1 / (1 + tolerance), ratio.low > 1 + tolerance)
+
+
+def _verdict(better: bool, worse: bool) -> Verdict:
+    return "worse" if worse else "better" if better else "cannot tell"
+
+
+def _differences(old: TrialRecord, new: TrialRecord) -> Iterator[str]:
+    before, after = _conditions(old), _conditions(new)
+    for topic, theirs in before.items():
+        ours = after[topic]
+        changed = [key for key in theirs if key in ours and theirs[key] != ours[key]]
+        if changed:
+            yield f"{topic} differ: " + ", ".join(f"{x} {theirs[x]} -> {ours[x]}" for x in changed)
+
+
+def _conditions(record: TrialRecord) -> dict[str, Mapping[str, object]]:
+    """What a release did not record is left out, so that it does not count as a change."""
+
+    def known(**values: object) -> dict[str, object]:
+        return {name: value for name, value in values.items() if value is not None}
+
+    decoder = ("GPU" if record.gpu_decoded else "CPU") if record.images else None
+    return {
+        "hardware or versions": {"device": record.device, **record.platform},
+        "data": known(dataset=record.dataset, images=record.images, content=record.data, decoder=decoder),
+        "thresholds": record.thresholds,
+        "settings": known(
+            backend=record.backend, plugins=record.plugins, size=record.size, pixels=record.preprocess
+        ),
+        "build options": record.build,
+        "timing options": record.timing,
+    }

@@ -1,0 +1,72 @@
+"""One or several results folders: their rows, and the way from a row to what was stored with it."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from harness.measure.bootstrap import difference
+from harness.measure.intervals import Estimate, ratio_estimate
+from harness.results import store
+from harness.results.accuracy import Accuracy, read_accuracy
+from harness.results.rows import SETTINGS, load_rows, run_names
+
+Row = dict[str, Any]
+Folders = str | PathLike[str] | Sequence[str | PathLike[str]]
+IDENTITY = (*SETTINGS, "size", "calibration", "load")
+"""The columns that tell a run's trials apart."""
+
+
+class Results:
+    def __init__(self, folders: Folders) -> None:
+        self._given = [Path(x) for x in ([folders] if isinstance(folders, str | PathLike) else folders)]
+        self.folders = run_names(self._given)
+
+    @cached_property
+    def rows(self) -> pl.DataFrame:
+        return load_rows(*self._given)
+
+    @property
+    def name(self) -> str:
+        return " and ".join(dict.fromkeys(store.read_manifest(x).name for x in self.folders.values()))
+
+    def path(self, row: Row) -> Path:
+        folder = self.folders.get(row["run"]) or next(iter(self.folders.values()))
+        return store.trial_folder(folder, row["trial"])
+
+    def record(self, row: Row) -> store.TrialRecord:
+        return store.read_record(self.path(row))
+
+    def accuracy(self, row: Row) -> Accuracy | None:
+        return read_accuracy(self.path(row))
+
+    def ap_difference(self, new: Row, old: Row) -> Estimate | None:
+        return ap_difference(new, self.accuracy(new), old, self.accuracy(old))
+
+
+def ap_difference(new: Row, ours: Accuracy | None, old: Row, theirs: Accuracy | None) -> Estimate | None:
+    """Return new minus old with its paired interval, if both were resampled on the same data."""
+    if not (ours and theirs and ours.resamples) or new["data"] != old["data"]:
+        return None
+    return difference(new["ap"], old["ap"], ours.resamples, theirs.resamples)
+
+
+def latency_ratio(new: Row, old: Row) -> Estimate | None:
+    """Return new over old, if both have samples enough for an interval."""
+    both = [
+        Estimate(row["latency_p50_ms"], row["latency_low_ms"], row["latency_high_ms"]) for row in (new, old)
+    ]
+    return ratio_estimate(*both) if all(estimate.low for estimate in both) else None
+
+
+def against(rows: pl.DataFrame, key: str, references: Sequence[str], *free: str) -> Iterator[tuple[Row, Row]]:
+    """Pair each finished trial with the one that differs from it only in `key`, and has the first of the
+    `references` there that any such trial has. The `free` columns may differ too."""
+    same = [name for name in (*IDENTITY, "run") if name not in (key, *free)]
+    for group in rows.filter(status="ok").partition_by(same, maintain_order=True):
+        members = group.to_dicts()
+        if reference := next((row for value in references for row in members if row[key] == value), None):
+            yield from ((row, reference) for row in members if row[key] != reference[key])
