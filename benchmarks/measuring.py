@@ -11,6 +11,7 @@ import tempfile
 import time
 from collections.abc import Sequence
 from importlib import import_module
+from itertools import pairwise
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -37,8 +38,8 @@ LAUNCHES = 4000
 KNOWN_MS = (0.5, 2.0, 10.0)
 
 
-def bare_loop(job: tuple[PlannedTrial, ImageFile], report: Reporter) -> float:
-    """Return the host's milliseconds for each of many launches of the engine, with no event between them."""
+def bare_loop(job: tuple[PlannedTrial, ImageFile], report: Reporter) -> dict[str, float]:
+    """Return the milliseconds of one of many launches: by the host's clock, and between events."""
     from cuda.bindings import driver
 
     from harness.backends.tensorrt.hosts import load_host
@@ -68,7 +69,16 @@ def bare_loop(job: tuple[PlannedTrial, ImageFile], report: Reporter) -> float:
         for _ in range(LAUNCHES):
             driver.cuGraphLaunch(graph, stream)
         call(driver.cuStreamSynchronize, stream)
-    return (time.perf_counter() - start) * 1000 / LAUNCHES
+    mean = (time.perf_counter() - start) * 1000 / LAUNCHES
+    events = [call(driver.cuEventCreate, 0) for _ in range(LAUNCHES)]
+    for event in events:
+        driver.cuGraphLaunch(graph, stream)
+        driver.cuEventRecord(event, stream)
+    call(driver.cuStreamSynchronize, stream)
+    return {
+        "clock": mean,
+        "events": median(call(driver.cuEventElapsedTime, *pair) for pair in pairwise(events)),
+    }
 
 
 def known_kernels(job: tuple[Task, ImageFile], report: Reporter) -> list[float]:
@@ -132,7 +142,7 @@ def main() -> None:
 
     times = [row["latency_p50_ms"] for row in repeats]
     gaps = {
-        "bare_loop": median(times) / bare - 1,
+        **{f"bare_loop_{name}": median(times) / ms - 1 for name, ms in bare.items()},
         "repeats": max(times) / min(times) - 1,
         "known_kernels": max(abs(measured / ms - 1) for ms, measured in known.items()),
     }

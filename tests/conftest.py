@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import ROOT
+import harness
+from tests.support import ROOT, SHAPES_CFG, small_experiment
 
 SHARED = Path(os.environ.get("HARNESS_TEST_DATA") or ROOT.parent / "shared" / "data")
 
@@ -39,3 +40,12 @@ def coco(shared, monkeypatch):
         "annotations": str(shared / "coco/annotations/instances_val2017_subset.json"),
         "images": str(shared / "coco/val2017"),
     }
+
+
+@pytest.fixture(scope="session")
+def good_and_poor(tmp_path_factory):
+    """A results folder with one model at its own input size, and at one where it does much worse."""
+    models = ["shapes-tiny", {"name": "small", "path": SHAPES_CFG, "size": 64}]
+    experiment = small_experiment(models=models, dataset={"name": "shapes", "limit": 40})
+    harness.run(experiment, folder := tmp_path_factory.mktemp("results"), report=False)
+    return folder

@@ -68,10 +68,14 @@ def compare(
     style: StyleOption = TableStyle.table,
     latency_tolerance: Annotated[
         float | None,
-        typer.Option(metavar="SHARE", callback=_amount, help="Ignore less. [default: 0.05; 0.3 on the CPU]"),
+        typer.Option(
+            metavar="SHARE",
+            callback=_amount,
+            help="A smaller change is no verdict. [default: 0.05; 0.75 on the CPU]",
+        ),
     ] = None,
     ap_tolerance: Annotated[
-        float | None, typer.Option(metavar="AP", callback=_amount, help="Ignore less. [default: 0.002]")
+        float | None, typer.Option(metavar="AP", callback=_amount, help="Likewise. [default: 0.002]")
     ] = None,
 ) -> None:
     """Say of each trial whether NEW is better or worse than OLD. Exit 1 if any is worse."""

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -43,7 +44,9 @@ def precision_recall(results: Results, rows: pl.DataFrame) -> Figure | None:
         curves = [(name, accuracy) for name, accuracy in named if accuracy]
         for start in range(0, len(curves), len(COLOURS)):
             some = curves[start : start + len(COLOURS)]
-            legend = [(name, Patch(color=x)) for (name, _), x in zip(some, COLOURS, strict=False)]
+            legend: list[tuple[str, Artist]] = [
+                (name, Patch(color=x)) for (name, _), x in zip(some, COLOURS, strict=False)
+            ]
             legend += [(f"IoU {iou}", Line2D([], [], color=GREY, ls=x, lw=0.9)) for iou, x in _DASHES.items()]
             title = f"{group['images'][0]} images of {group['dataset'][0]}"
             panels.append(Panel(title, partial(draw, [accuracy for _, accuracy in some]), legend, 2.1))

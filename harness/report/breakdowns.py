@@ -48,7 +48,9 @@ def precision_changes(results: Results) -> pl.DataFrame:
 
 
 def profile_changes(results: Results) -> pl.DataFrame:
-    return _changes(results, against(results.rows, "profile", ("static",)), "profile")
+    changes = _changes(results, against(results.rows, "profile", ("static",)), "profile")
+    remark = pl.lit("ONNX Runtime has no profiles, so its differences are noise.")
+    return changes.with_columns(note=pl.when(pl.col("backend").str.starts_with("onnxruntime")).then(remark))
 
 
 def backend_changes(results: Results) -> pl.DataFrame:

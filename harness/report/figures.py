@@ -132,7 +132,9 @@ def profile_costs(changes: pl.DataFrame) -> Figure | None:
 
     return column(
         row_panel(
-            title, labels(group, "model", "precision", "backend", "batch", "plugins"), partial(draw, group)
+            ". ".join([title, *group["note"].drop_nulls().unique()]),
+            labels(group, "model", "precision", "backend", "batch", "plugins"),
+            partial(draw, group),
         )
         for title, group in by_machine(finished(changes), "profile")
     )

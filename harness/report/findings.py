@@ -25,7 +25,7 @@ def findings(results: Results) -> list[str]:
             f"{changes['backend'][0]} is {ratio} times as fast as onnxruntime-cuda at the same precision."
         )
     for changes in profile_changes(results).partition_by("profile", "backend", maintain_order=True):
-        if changes["timer"][0] == "cuda_events":
+        if changes["backend"][0].startswith("tensorrt"):
             cost = _range(1 / changes["speedup"] - 1, "{:+.0%}")
             lines.append(
                 f"On {changes['backend'][0]}, profile {changes['profile'][0]} changes the latency by {cost}."

@@ -1,6 +1,6 @@
 """The figures that take latency apart."""
 
-from collections import Counter
+from collections import defaultdict
 from functools import partial
 
 import numpy as np
@@ -107,10 +107,10 @@ def slowest_layers(results: Results, rows: pl.DataFrame, count: int = 10) -> Fig
 
     panels = []
     for row in rows.iter_rows(named=True):
-        times, totals = read_layer_times(results.path(row)), Counter[str]()
+        times, totals = read_layer_times(results.path(row)), defaultdict[str, float](float)
         for item in times:
-            totals[layer_name(item)] += round(item.ms * 1e6)
-        if names := [name for name, total in totals.most_common(count) if total]:
+            totals[layer_name(item)] += item.ms
+        if names := sorted(filter(totals.get, totals), key=lambda name: -totals[name])[:count]:
             kinds = {item.kind for item in times if item.ms and layer_name(item) in names}
             legend = [(name, Patch(color=colour)) for kind, (name, colour) in _KINDS.items() if kind in kinds]
             title = f"{row['label']} on {row['device']}{' (CPU)' if row['timer'] == 'wall_clock' else ''}"

@@ -40,7 +40,8 @@ def methods(results: Results) -> str:
         )
         sentences.append(
             f"AP is COCO's, averaged over IoU 0.50 to 0.95, from the engines that were timed, on "
-            f"{group['images'][0]} images of {group['dataset'][0]}{resampled if group['ap_low'].count() else ''}."
+            f"{group['images'][0]} images of {group['dataset'][0]}"
+            f"{resampled if group['ap_low'].count() else ''}."
         )
     if calibrations := ran["calibration"].drop_nulls().to_list():
         sentences.append(f"INT8 was calibrated by {_listed(calibrations)}.")

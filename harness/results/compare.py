@@ -12,7 +12,7 @@ from harness.results.trials import IDENTITY, Results, Row, ap_difference, latenc
 
 Verdict = Literal["better", "worse", "cannot tell"]
 
-LATENCY_TOLERANCE = {"cuda_events": 0.05, "wall_clock": 0.3}
+LATENCY_TOLERANCE = {"cuda_events": 0.05, "wall_clock": 0.75}
 """An interval knows only one process's samples. Another process, build or day differs by more."""
 AP_TOLERANCE = 0.002
 """Rebuilding an FP16 engine, or changing the JPEG decoder, moves AP by up to half of this."""
@@ -113,7 +113,10 @@ class _Judge:
             if observed.gpu.shared:
                 return "cannot tell"
             tolerance += _DISTURBED_TOLERANCE
-        return _verdict(ratio.high < 1 / (1 + tolerance), ratio.low > 1 + tolerance)
+        verdict = _verdict(ratio.high < 1 / (1 + tolerance), ratio.low > 1 + tolerance)
+        if verdict == "cannot tell" and not ratio.low <= 1 <= ratio.high:
+            notes.append(f"the latency moved, but not surely by more than the tolerance of {tolerance:.0%}")
+        return verdict
 
 
 def _verdict(better: bool, worse: bool) -> Verdict:

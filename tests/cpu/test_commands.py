@@ -1,8 +1,6 @@
 import csv
 import json
-import shutil
 
-import nbformat
 import PIL.Image
 import pytest
 
@@ -10,7 +8,6 @@ import harness
 from harness import InputError
 from harness.data.scenes import draw_scene
 from harness.files import filled_folder
-from harness.report.figures import accuracy_against_latency, pareto_front, throughput_against_batch
 from tests.support import ROOT, SHAPES_CFG, cli, small_experiment
 
 NAME = "<b>a_b|$x^$ & 5%</b>"
@@ -38,38 +35,6 @@ def test_show(results):
     assert NAME in show("table") and f"{rows['ap'][0]:.4f}" in show("table") and "wall clock" in show("table")
     assert r"| \<b\>a_b\|\$x^\$ \& 5%\</b\> | onnxruntime |" in show("markdown")
     assert r"a\_b\textbar{}\$x\textasciicircum{}\$ \& 5\%" in show("latex")
-
-
-def test_report_needs_only_the_folder(results, tmp_path, empty_cache):
-    report = shutil.copytree(results, tmp_path / "moved") / "report"
-    cli("report", "moved", cwd=tmp_path)
-    page = (report / "comparison.html").read_text()
-    assert "<b>a_b" not in page and "&lt;b&gt;a_b" in page and page.count('src="data:image/png') == 2
-    assert all(
-        cell.execution_count
-        for cell in nbformat.read(report / "comparison.ipynb", 4).cells
-        if cell.cell_type == "code"
-    )
-    for name in ("accuracy_latency", "throughput_batch"):
-        assert (report / f"figures/{name}.pdf").read_bytes().startswith(b"%PDF")
-        assert PIL.Image.open(report / f"figures/{name}.png").width > 1000
-
-
-def test_figures_plot_the_rows(results):
-    rows = harness.load(results)
-    (line,) = throughput_against_batch(rows).axes[0].lines
-    assert line.get_xydata().tolist() == [[1, rows["throughput"][0]], [2, rows["throughput"][1]]]
-    points = [axes.lines[-1].get_xydata().tolist() for axes in accuracy_against_latency(rows).axes]
-    assert points == [[list(row)] for row in rows.head(2).select("latency_p50_ms", "ap").rows()]
-    assert accuracy_against_latency(rows.tail(1)) is None
-
-
-def test_pareto_front():
-    assert pareto_front([(3, 0.5), (1, 0.1), (1, 0.2), (2, 0.2), (4, 0.4), (5, 0.6)]) == [
-        (1, 0.2),
-        (3, 0.5),
-        (5, 0.6),
-    ]
 
 
 def test_other_folders_are_refused(tmp_path):

@@ -1,6 +1,7 @@
+import numpy as np
 import pytest
 
-from harness.measure.timing import StoppingRule, collect
+from harness.measure.timing import Pacer, StoppingRule, collect
 
 
 def run(rule, seconds_each):
@@ -22,3 +23,33 @@ def test_warm_up_is_discarded():
 @pytest.mark.parametrize(("seconds_each", "count"), [(2**-10, 100), (0.125, 16), (10, 5)])
 def test_sampling_ends_at_the_count_or_the_time_but_not_below_the_minimum(seconds_each, count):
     assert len(run(StoppingRule(samples=100, seconds=2, min_samples=5), seconds_each)["latency"]) == count
+
+
+def sampled(spread, seconds_each=0.01, **options):
+    rng, calls = np.random.default_rng(0), []
+
+    def sampler():
+        calls.append(1)
+        return {"latency": rng.lognormal(0, spread, 10).tolist()}
+
+    rule = StoppingRule(warmup_seconds=0, **{"seconds": 100, "min_seconds": 0, **options})
+    return len(collect(sampler, rule, clock=lambda: len(calls) * seconds_each)["latency"])
+
+
+def test_sampling_goes_on_until_the_interval_is_tight_or_the_time_is_up():
+    assert sampled(0.001) == 500
+    assert sampled(0.001, 0.125, min_seconds=10) == 800
+    # The median's interval reaches 1.96 * 1.253 * spread / sqrt(n), which is 1% at 5,400 samples.
+    assert 2000 <= sampled(0.3) <= 16000
+    assert sampled(0.3, tolerance=0.1) == 500
+    assert sampled(0.3, 0.125, seconds=10) == 800
+
+
+def test_a_pacer_keeps_its_rate_and_does_not_catch_up():
+    now, starts = [5.0], []
+    pacer = Pacer(250, lambda: now[0], lambda seconds: now.__setitem__(0, now[0] + seconds))
+    for work in (0.125, 0.125, 1, 0.125, 0):
+        pacer.wait()
+        starts.append(now[0])
+        now[0] += work
+    assert starts == [5, 5.25, 5.5, 6.5, 6.75]

@@ -23,5 +23,5 @@ def test_quickstart_from_a_wheel_outside_the_checkout(tmp_path, monkeypatch, emp
     cli("run", "experiments/quickstart.yaml", cwd=tmp_path)
     rows = json.loads(cli("show", "results/quickstart", "--format", "json", cwd=tmp_path).stdout)
     assert len(rows) >= 4 and all(row["ap50"] >= 0.8 for row in rows)
-    assert (tmp_path / "results/quickstart/report/comparison.html").exists()
+    assert (tmp_path / "results/quickstart/report/index.html").exists()
     assert SHAPES_CFG.with_suffix(".weights").stat().st_size < 500_000
