@@ -125,7 +125,9 @@ def test_expansion():
 def test_shipped_experiments_dry_run_without_writing_anything(path, tmp_path, empty_cache):
     trials = json.loads(cli("run", path, "--dry-run", "--format", "json", cwd=tmp_path).stdout)
     assert len(trials) >= 4
-    assert {trial["status"] for trial in trials} == {"planned"}
+    for trial in trials:
+        possible = (trial["backend"], trial["precision"]) != ("onnxruntime-cuda", "int8")
+        assert trial["status"] == ("planned" if possible else "skipped")
     assert list(tmp_path.iterdir()) == []
 
 
