@@ -55,7 +55,7 @@ def show(
     rows, asked = load_rows(folder, *others or ()), (within, under) != (None, None)
     if best or asked:
         if style not in (TableStyle.json, TableStyle.csv):  # Named while the other trials are still there.
-            rows = with_distinct_names(rows).drop("size", "calibration", "load", "run")
+            rows = with_distinct_names(rows)
         rows, missing = best_rows(rows, *((within, under) if asked else (WITHIN, UNDER_MS)))
         for line in missing:
             say(line)

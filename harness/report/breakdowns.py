@@ -27,7 +27,10 @@ _CONDITIONS = {
 
 def _changes(results: Results, pairs: Iterable[tuple[Row, Row]], key: str) -> pl.DataFrame:
     """Return the first row of each pair, with what it gains and loses over the second, its `reference`."""
-    rows = []
+    rows, names = (
+        [],
+        {(x["run"], x["trial"]): x["model"] for x in with_distinct_names(results.rows).to_dicts()},
+    )
     for row, reference in pairs:
         speed = latency_ratio(reference, row) or (
             reference["latency_p50_ms"] / row["latency_p50_ms"],
@@ -36,7 +39,14 @@ def _changes(results: Results, pairs: Iterable[tuple[Row, Row]], key: str) -> pl
         )
         plain = None if None in (row["ap"], reference["ap"]) else reference["ap"] - row["ap"]
         lost = results.ap_difference(reference, row) or (plain, None, None)
-        rows.append({**row, "reference": reference[key], **dict(zip(_CHANGES, (*speed, *lost), strict=True))})
+        rows.append(
+            {
+                **row,
+                "model": names[row["run"], row["trial"]],
+                "reference": reference[key],
+                **dict(zip(_CHANGES, (*speed, *lost), strict=True)),
+            }
+        )
     return pl.DataFrame(rows, {**SCHEMA, "reference": pl.String, **dict.fromkeys(_CHANGES, pl.Float64)})
 
 
@@ -63,7 +73,7 @@ def changes_table(changes: pl.DataFrame) -> Table | None:
     if changes.is_empty():
         return None
     settings = setting_columns(changes)
-    values = with_distinct_names(changes).select(
+    values = changes.select(
         *settings,
         "reference",
         *_CHANGES,

@@ -83,5 +83,5 @@ def _precision(changes: pl.DataFrame) -> list[str]:
     line = f"{subject} {' and '.join(parts)}."
     if tested := changes["ap_lost_low"].count():
         clear = (changes["ap_lost_low"] > 0).sum()
-        line += f" The loss is beyond its 95% interval in {clear} of {tested} comparisons."
+        line += f" The 95% interval shows a loss in {clear} of {tested} comparisons."
     return [line] if parts else []

@@ -45,7 +45,9 @@ def by_machine(rows: pl.DataFrame, *keys: str) -> Iterator[tuple[str, pl.DataFra
         first = group.row(0, named=True)
         parts = [first["device"] + (" (CPU)" if first["timer"] == "wall_clock" else "")]
         parts += [first["backend"]] if group["backend"].n_unique() == 1 else []
-        yield ", ".join([*parts, *(phrase(key, first[key]) for key in keys if key != "data")]), group
+        parts += [phrase(key, first[key]) for key in keys if key != "data"]
+        parts += [f"{group['disturbed'].sum()} disturbed"] if group["disturbed"].any() else []
+        yield ", ".join(parts), group
 
 
 class Looks:

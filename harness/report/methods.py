@@ -78,7 +78,7 @@ def _machine(rows: pl.DataFrame, records: list[TrialRecord]) -> Iterator[str]:
     usual = "sustained, with CUDA graphs, a warm L2 cache and one stream" if on_gpu else "sustained"
     loads = rows["load"].drop_nulls().to_list()
     yield f"The load was {usual}" + (
-        f", except in trials with {_listed(f'[{x}]' for x in loads)}." if loads else "."
+        f", except in some trials ({'; '.join(dict.fromkeys(loads))})." if loads else "."
     )
     if clocks := rows["clock_mhz"].drop_nulls().to_list():
         yield f"The GPU's clock was not set by harness, and its median was {_between(clocks)} MHz."

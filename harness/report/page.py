@@ -8,7 +8,7 @@ from nbconvert import HTMLExporter
 _LEAD = "lead"
 """The tag of the cells that the index has at its top anyway."""
 _CSS = """
-body { font: 15px/1.5 system-ui, sans-serif; color: #1a1a1a; background: #fff; max-width: 78rem;
+body { font: 15px/1.5 system-ui, sans-serif; color: #1a1a1a; background: #fff; max-width: 96rem;
        margin: 0 auto; padding: 1rem 1.5rem 4rem; overflow-wrap: break-word }
 p, li { max-width: 52rem }
 h2 { margin-top: 2.5rem; border-bottom: 1px solid #ccc }

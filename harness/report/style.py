@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.font_manager import findfont, get_font
-from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
+from matplotlib.ticker import AutoLocator, LogLocator, MaxNLocator, NullFormatter
 
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#8C6D31")
 """Okabe and Ito's, which stay apart under colour blindness, with a brown for their faint yellow."""
@@ -137,11 +137,14 @@ def column(panels: Iterable[Panel]) -> Figure | None:
 
 def scale_to(axes: Axes, which: str, low: float, high: float) -> None:
     """Start an axis of positive values at zero, or make it logarithmic if they are far apart."""
+    axis = getattr(axes, f"{which}axis")
     if high <= 20 * low or low <= 0:
         axes.set(**{f"{which}lim": (0, 1.1 * high)})
+        if isinstance(axis.get_major_locator(), AutoLocator):
+            axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
         return
     axes.set(**{f"{which}scale": "log", f"{which}lim": (low / 1.4, 1.4 * high)})
-    plain_logarithms(getattr(axes, f"{which}axis"))
+    plain_logarithms(axis)
 
 
 def plain_logarithms(axis: Axis) -> None:

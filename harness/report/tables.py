@@ -25,6 +25,7 @@ _MEASURES = {
 }
 NUMERIC = {"batch", "weights", "FLOPs", *(title for title, _ in _MEASURES.values())}
 _WIDE = 0.05
+_FEW_OBJECTS = 10
 _MARGIN = pl.max_horizontal(
     pl.col("latency_high_ms") / pl.col("latency_p50_ms") - 1,
     1 - pl.col("latency_low_ms") / pl.col("latency_p50_ms"),
@@ -43,6 +44,7 @@ def trials_table(rows: pl.DataFrame) -> Table:
     )
     columns = {**({"best": ("best", "{}")} if "best" in rows.columns else {}), **setting_columns(rows)}
     columns |= {} if (rows["status"] == "ok").all() else {"status": ("status", "{}")}
+    columns |= {"disturbed": ("disturbed", "{}")} if rows["disturbed"].any() else {}
     hidden = {name for name in ("ap_interval", "latency_margin") if values[name].is_null().all()}
     hidden |= set() if "int8" in rows["precision"] else {"int8_mac_share"}
     columns |= {name: column for name, column in _MEASURES.items() if name not in hidden}
@@ -71,6 +73,11 @@ def remarks(rows: pl.DataFrame) -> list[str]:
         )
     if wide := sum(margin > _WIDE for margin in margins):
         lines.append(f"{wide} of the medians may be off by more than {_WIDE:.0%}. Raise timing.seconds.")
+    if (rows["objects_per_class"] < _FEW_OBJECTS).any():
+        lines.append(
+            f"Half of the classes have under {_FEW_OBJECTS} objects, so a large set would give a lower AP, "
+            "perhaps below its interval. Differences between trials still hold."
+        )
     if (rows["samples"] < P99_SAMPLES).any():
         lines.append(f"p99 needs {P99_SAMPLES} samples. Where it is missing, raise timing.seconds.")
     lines += rows["note"].drop_nulls().to_list()

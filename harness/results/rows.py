@@ -32,7 +32,7 @@ SCHEMA: dict[str, type[pl.DataType]] = {
     **dict.fromkeys(("gpu_decoded", "samples", "profile_min", "profile_opt", "profile_max"), pl.Int64),
     **dict.fromkeys(("device", "dataset", "note", "engine", "trial", "size", "calibration"), pl.String),
     **dict.fromkeys(("fp16_mac_share", "ap_low", "ap_high", "latency_low_ms", "latency_high_ms"), pl.Float64),
-    **dict.fromkeys(("copy_in_ms", "preprocess_ms", "copy_out_ms"), pl.Float64),
+    **dict.fromkeys(("objects_per_class", "copy_in_ms", "preprocess_ms", "copy_out_ms"), pl.Float64),
     **dict.fromkeys((*_GPU_STATE, "device_memory_mib", "engine_mib"), pl.Float64),
     **dict.fromkeys(("disturbed", "cuda_graph", "flush_l2"), pl.Boolean),
     "pace_ms": pl.Float64,
@@ -49,6 +49,7 @@ def row_from_trial(trial: Path) -> dict[str, Any]:
         known |= _statistics(store.read_samples(trial), record.batch)
         if (accuracy := read_accuracy(trial)) and accuracy.resamples:
             _, known["ap_low"], known["ap_high"] = interval(known["ap"], accuracy.resamples)
+            known["objects_per_class"] = float(np.median([item.objects for item in accuracy.classes]))
         if observed := read_observed(trial):
             known |= {name: getattr(observed.gpu, name) for name in _GPU_STATE}
             known |= {
