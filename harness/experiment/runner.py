@@ -17,6 +17,7 @@ from harness.files import staged_folder, user_path, write_json
 from harness.precision.table import TABLE, copy_table
 from harness.report.choice import keep_sources
 from harness.results import store
+from harness.results.accuracy import read_image_counts
 from harness.results.conditions import read_observed
 from harness.results.environment import describe_environment
 from harness.results.quantisation import QUANTISATION
@@ -57,7 +58,9 @@ def run_experiment(experiment: Experiment, folder: Path | None = None, redo_dist
 
 
 def _is_kept(trial: Path, redo_disturbed: bool) -> bool:
+    """A trial is run again if any file that a row or the pictures need is damaged."""
     try:
+        read_image_counts(trial)
         return store.is_finished(trial) and not (row_from_trial(trial)["disturbed"] and redo_disturbed)
     except InputError:
         return False
