@@ -5,7 +5,6 @@ dataset: {name: coco-val2017, limit: 4800}
 calibration: {held_out: true}
 sweep:
   backend: [tensorrt, onnxruntime-cuda]
-  size: [320, 416]
   precision: [fp32, fp16, int8]
   batch: 8
   plugins: attached

@@ -12,7 +12,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from harness.measure.bootstrap import RECALLS
-from harness.report.looks import finished, labels
+from harness.report.looks import finished, labels, titled
 from harness.report.style import COLOURS, GREY, Panel, column, row_panel
 from harness.results.accuracy import Accuracy, ClassAccuracy
 from harness.results.trials import Results
@@ -48,7 +48,7 @@ def precision_recall(results: Results, rows: pl.DataFrame) -> Figure | None:
                 (name, Patch(color=x)) for (name, _), x in zip(some, COLOURS, strict=False)
             ]
             legend += [(f"IoU {iou}", Line2D([], [], color=GREY, ls=x, lw=0.9)) for iou, x in _DASHES.items()]
-            title = f"{group['images'][0]} images of {group['dataset'][0]}"
+            title = titled(f"{group['images'][0]} images of {group['dataset'][0]}", group)
             panels.append(Panel(title, partial(draw, [accuracy for _, accuracy in some]), legend, 2.1))
     return column(panels)
 

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, NullLocator
 
-from harness.report.looks import Looks, by_machine, finished, labels, panels_of
+from harness.report.looks import Looks, by_machine, finished, labels, panels_of, titled
 from harness.report.style import COLOURS as COLOURS
 from harness.report.style import GREY, Panel, column, row_panel, scale_to
 from harness.report.style import STYLE as STYLE
@@ -132,7 +132,7 @@ def profile_costs(changes: pl.DataFrame) -> Figure | None:
 
     return column(
         row_panel(
-            ". ".join([title, *group["note"].drop_nulls().unique()]),
+            ". ".join([titled(title, group), *group["note"].drop_nulls().unique()]),
             labels(group, "model", "precision", "backend", "batch", "plugins"),
             partial(draw, group),
         )

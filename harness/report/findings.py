@@ -31,12 +31,12 @@ def findings(results: Results) -> list[str]:
                 f"On {changes['backend'][0]}, profile {changes['profile'][0]} changes the latency by {cost}."
             )
     troubles = {
-        "failed": results.rows["status"] == "failed",
-        "were skipped": results.rows["status"] == "skipped",
-        "were disturbed while they were timed": results.rows["disturbed"],
+        "Failed": results.rows["status"] == "failed",
+        "Skipped": results.rows["status"] == "skipped",
+        "Disturbed while timed": results.rows["disturbed"],
     }
     lines += [
-        f"{x.sum()} of {len(x)} trials {what}; see the notes under the table."
+        f"{what}: {x.sum()} of {len(x)} trials. The notes under the table say why."
         for what, x in troubles.items()
         if x.any()
     ]
@@ -83,5 +83,6 @@ def _precision(changes: pl.DataFrame) -> list[str]:
     line = f"{subject} {' and '.join(parts)}."
     if tested := changes["ap_lost_low"].count():
         clear = (changes["ap_lost_low"] > 0).sum()
-        line += f" The 95% interval shows a loss in {clear} of {tested} comparisons."
+        shown = f"a loss in {clear} of {tested}" if clear else "no clear loss"
+        line += f" The paired 95% interval shows {shown}."
     return [line] if parts else []

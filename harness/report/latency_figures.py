@@ -11,7 +11,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from harness.measure.layers import LayerTime
-from harness.report.looks import by_machine, finished, labels
+from harness.report.looks import by_machine, finished, labels, titled
 from harness.report.style import COLOURS, Panel, column, row_panel, scale_to
 from harness.results import store
 from harness.results.conditions import read_layer_times
@@ -60,7 +60,7 @@ def latency_distributions(results: Results, rows: pl.DataFrame) -> Figure | None
             if group["latency_p99_ms"].count()
             else []
         )
-        return row_panel(title, names, partial(draw, group), legend)
+        return row_panel(titled(title, group), names, partial(draw, group), legend)
 
     return column(panel(*part) for part in by_machine(finished(rows), "batch"))
 
@@ -82,7 +82,7 @@ def latency_stages(rows: pl.DataFrame) -> Figure | None:
             (name, Patch(color=colour)) for stage, name, colour in stages if group[f"{stage}_ms"].count()
         ]
         whole = "End to end", Line2D([], [], marker="|", color="black", ls="")
-        return row_panel(title, labels(group, *_KEYS), partial(draw, group), [*legend, whole])
+        return row_panel(titled(title, group), labels(group, *_KEYS), partial(draw, group), [*legend, whole])
 
     return column(panel(*part) for part in by_machine(finished(rows), "batch"))
 

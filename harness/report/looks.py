@@ -29,6 +29,11 @@ def labels(rows: pl.DataFrame, *keys: str) -> list[str]:
     return [", ".join(phrase(key, row[key]) for key in varying) for row in rows.iter_rows(named=True)]
 
 
+def titled(title: str, rows: pl.DataFrame) -> str:
+    """Put the model in the title if there is only one, since `labels` then leaves it out."""
+    return f"{rows['model'][0]}, {title}" if len(rows) > 1 and rows["model"].n_unique() == 1 else title
+
+
 def finished(rows: pl.DataFrame) -> pl.DataFrame:
     """Return the trials that ran, with distinct names, and a `label` that tells all of them apart."""
     ran = with_distinct_names(rows).filter(status="ok")

@@ -1,13 +1,14 @@
 """The images on which two trials differ most, side by side, with their boxes."""
 
 from functools import partial
+from typing import Any
 
 import PIL.Image
 import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch, Rectangle
-from matplotlib.patheffects import Normal, Stroke
+from matplotlib.patheffects import withStroke
 
 from harness.data.coco import Annotations
 from harness.measure.breakdown import CONFIDENT, most_different
@@ -18,6 +19,12 @@ from harness.results.trials import Results, Row
 from harness.results.truth import PICTURES_A_PAIR, find_picture, read_truth
 
 _COLOURS = (COLOURS[5], COLOURS[4])
+_TRUE: dict[str, Any] = {
+    "fill": False,
+    "color": "white",
+    "lw": 0.35,
+    "path_effects": [withStroke(linewidth=0.8, foreground="black")],
+}
 Box = tuple[float, ...]
 
 
@@ -39,7 +46,7 @@ def differing_images(
         (f"{side}: {row['label']}", Patch(fill=False, color=x))
         for side, row, x in zip("AB", (first, second), _COLOURS, strict=True)
     ]
-    legend.append(("Annotated objects", Patch(fill=False, color="black", linestyle=":")))
+    legend.append(("Annotated objects", Patch(**_TRUE)))
     positions, panels = most_different(ours, theirs, count), []
     for position in positions:
         image, objects = truth.images[position]["id"], _objects(truth, position)
@@ -84,15 +91,7 @@ def _draw(
         left = 1.02 * width * side
         axes.imshow(picture, extent=(left, left + width, height, 0), interpolation="none")
         for x, y, w, h in objects:
-            outline = [
-                Stroke(linewidth=0.9, foreground="white", dashes={"dash_offset": 0, "dash_list": None}),
-                Normal(),
-            ]
-            axes.add_patch(
-                Rectangle(
-                    (left + x, y), w, h, fill=False, ls=":", lw=0.5, color="black", path_effects=outline
-                )
-            )
+            axes.add_patch(Rectangle((left + x, y), w, h, **_TRUE))
         for x, y, w, h in boxes:
             axes.add_patch(Rectangle((left + x, y), w, h, fill=False, lw=0.8, color=colour))
     axes.set(xlim=(0, 2.02 * width), ylim=(height, 0))

@@ -16,7 +16,7 @@ _MEASURES = {
     "ap50": ("AP50", "{:.4f}"),
     "int8_mac_share": ("in INT8", "{:.1%}"),
     "latency_p50_ms": ("p50 ms", "{:.3f}"),
-    "latency_margin": ("p50 95%", "{:.1%}"),
+    "latency_margin": ("p50 95%", "{:.2%}"),
     "latency_p99_ms": ("p99 ms", "{:.3f}"),
     "throughput": ("images/s", "{:.0f}"),
     "network_ms": ("network ms", "{:.3f}"),

@@ -75,9 +75,10 @@ def test_export_overwrites_nothing_and_needs_tensorrt(tmp_path, monkeypatch):
     assert [path.name for path in tmp_path.iterdir()] == ["mine"]
 
 
-def test_the_reference_results_open_and_are_what_their_page_shows():
-    folder = ROOT / "results/reference"
-    assert harness.load(folder)["status"].to_list() == ["ok"] * 16
+@pytest.mark.parametrize(("name", "finished"), [("reference", 16), ("baseline", 5)])
+def test_the_recorded_results_open_and_are_what_their_page_shows(name, finished):
+    folder = ROOT / "results" / name
+    assert harness.load(folder)["status"].to_list().count("ok") == finished
     assert cli("show", folder, "--format", "markdown").stdout in (folder / "README.md").read_text()
 
 

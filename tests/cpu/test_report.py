@@ -54,7 +54,7 @@ def test_findings_and_methods_say_what_was_measured(report):
         "FP16 against FP32 is 2.00 times",
         "is 3.00 times as fast as onnxruntime-cuda",
         "by +25%",
-        "1 of 6 trials failed",
+        "Failed: 1 of 6",
     ):
         assert part in text
     for part in (
