@@ -9,7 +9,7 @@ import typer
 from harness.cli.score import score as score
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A results folder.")]
-Others = Annotated[list[Path] | None, typer.Argument(metavar="[DIR]...", help="More, to be taken together.")]
+Others = Annotated[list[Path] | None, typer.Argument(metavar="DIR", help="More, to be taken together.")]
 
 
 class TableStyle(str, Enum):
