@@ -81,8 +81,8 @@ def test_every_darknet_layer_builds(tmp_path):
     assert engine_size(ModelFiles(tmp_path / "every.cfg", dialect="darknet"), "fp16", Profile(1, 2, 4)) > 5000
 
 
-def int8_graph(files, folder, *fp16_layers):
-    recipe = Recipe("minmax", 100, 0, True, fp16_layers, search=False)
+def int8_graph(files, folder, *fp16_layers, split=False):
+    recipe = Recipe("minmax", 100, 0, True, fp16_layers, search=False, split_activations=split)
     sample = find_sample(scenes_for_calibration(folder), 2)
     return quantise(load_model(files), Thresholds(), sample, recipe, lambda *_: None)[0].SerializeToString()
 
@@ -115,6 +115,13 @@ def test_int8_builds_with_every_layer_and_shrinks_the_weights(tmp_path):
     files, profile = ModelFiles(tmp_path / "wide.cfg"), Profile(1, 1, 1)
     int8 = len(build(int8_graph(files, tmp_path), "int8", profile))
     assert int8 / engine_size(files, "fp16", profile) == pytest.approx(0.5, abs=0.1)
+
+
+def test_int8_builds_with_split_activations(tmp_path):
+    files = zoo.MODELS["shapes-tiny"].files()
+    split, fused = (int8_graph(files, tmp_path, split=choice) for choice in (True, False))
+    assert split.count(b"QuantizeLinear") > fused.count(b"QuantizeLinear")
+    assert build(split, "int8", Profile(1, 2, 4))
 
 
 def test_fp16_halves_the_weights(shared):
