@@ -63,7 +63,7 @@ class Stopwatch:
         write_samples(folder, samples)
 
         gpu = watch.conditions if watch else Conditions()
-        trouble = disturbance(gpu, samples["latency"], self._task.load.pace_ms > 0, on_gpu=watch is not None)
+        trouble = disturbance(gpu, samples["latency"], self._task.load.pace_ms > 0)
         observed = Observed(gpu, None if gpu.shared else self._mib, trouble)
         write_observed(folder, observed, watch.readings if watch else ())
 

@@ -9,7 +9,6 @@ from statistics import fmean, median
 _THROTTLED = 0.1
 """The share of readings from which a throttle reason counts."""
 _STEADY = 0.05
-_STEADY_CPU = 0.2
 _BUSY_PERCENT = 10
 _ENERGY_SECONDS = 0.5
 """The energy counter moves only about ten times a second."""
@@ -99,9 +98,7 @@ def _mean_watts(readings: Sequence[Reading]) -> float | None:
     return fmean(watts) if watts and readings[-1].seconds - readings[0].seconds >= _ENERGY_SECONDS else None
 
 
-def disturbance(
-    conditions: Conditions, latencies: Sequence[float], paced: bool, on_gpu: bool = True
-) -> str | None:
+def disturbance(conditions: Conditions, latencies: Sequence[float], paced: bool) -> str | None:
     """Return what spoilt the times and what to do about it, or None."""
     if conditions.shared:
         return f"another process was on the GPU. Stop it or set CUDA_VISIBLE_DEVICES, {_AGAIN}."
@@ -113,7 +110,7 @@ def disturbance(
         )
     if low and high and low < (1 - _STEADY) * high and not paced:  # An idle GPU lowers its clock by design.
         return f"the GPU's clock moved between {low} and {high} MHz. Raise timing.warmup_seconds, or lock it."
-    third, steady = len(latencies) // 3, _STEADY if on_gpu else _STEADY_CPU
-    if third >= 100 and abs(drift := median(latencies[-third:]) / median(latencies[:third]) - 1) > steady:
+    third = len(latencies) // 3
+    if third >= 100 and abs(drift := median(latencies[-third:]) / median(latencies[:third]) - 1) > _STEADY:
         return f"the latency drifted by {drift:+.0%}. Warm up for longer or stop other work, {_AGAIN}."
     return None

@@ -50,12 +50,6 @@ def test_disturbances_are_named(changes, neighbours, latencies, advice):
     assert (conditions.joules_per_image is None) == advice.startswith("another")
 
 
-def test_a_cpu_may_drift_further():
-    conditions = summarise([Reading(0)], Neighbours(), 1)
-    assert disturbance(conditions, [1.0] * 300 + [1.1] * 300, paced=False, on_gpu=False) is None
-    assert "drifted" in disturbance(conditions, [1.0] * 300 + [1.3] * 300, paced=False, on_gpu=False)
-
-
 def test_a_paced_gpu_may_lower_its_clock():
     assert disturbance(summarise(readings(clock_mhz=345), Neighbours(), 30), STEADY, paced=True) is None
 
