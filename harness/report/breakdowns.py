@@ -4,11 +4,12 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import polars as pl
 
+from harness.measure.bootstrap import MIN_IMAGES
 from harness.report.tables import setting_columns
 from harness.report.text import Table, span
 from harness.results.accuracy import ClassAccuracy
 from harness.results.rows import SCHEMA, with_distinct_names
-from harness.results.trials import Results, Row, against, latency_ratio
+from harness.results.trials import Results, Row, against, latency_ratio, precision_pairs
 
 _CHANGES = ("speedup", "speedup_low", "speedup_high", "ap_lost", "ap_lost_low", "ap_lost_high")
 _AP_COLUMNS = {"ap_lost": ("AP lost", "{:.4f}"), "ap_interval": ("AP lost 95%", "{:.4f} to {:.4f}")}
@@ -27,10 +28,8 @@ _CONDITIONS = {
 
 def _changes(results: Results, pairs: Iterable[tuple[Row, Row]], key: str) -> pl.DataFrame:
     """Return the first row of each pair, with what it gains and loses over the second, its `reference`."""
-    rows, names = (
-        [],
-        {(x["run"], x["trial"]): x["model"] for x in with_distinct_names(results.rows).to_dicts()},
-    )
+    names = {(x["run"], x["trial"]): x["model"] for x in with_distinct_names(results.rows).to_dicts()}
+    rows = []
     for row, reference in pairs:
         speed = latency_ratio(reference, row) or (
             reference["latency_p50_ms"] / row["latency_p50_ms"],
@@ -51,10 +50,7 @@ def _changes(results: Results, pairs: Iterable[tuple[Row, Row]], key: str) -> pl
 
 
 def precision_changes(results: Results) -> pl.DataFrame:
-    """Each trial against the same one at the highest precision that ran."""
-    return _changes(
-        results, against(results.rows, "precision", ("fp32", "tf32", "fp16"), "calibration"), "precision"
-    )
+    return _changes(results, precision_pairs(results.rows), "precision")
 
 
 def profile_changes(results: Results) -> pl.DataFrame:
@@ -103,4 +99,4 @@ def classes_table(trials: Mapping[str, Sequence[ClassAccuracy]]) -> Table:
         )
         values = values.hstack(numbers).with_columns(span(*names[1:]).alias(f"{title} interval"))
         columns |= {title: (title, "{:.3f}"), f"{title} interval": (f"{title} 95%", "{:.2f} to {:.2f}")}
-    return Table(values, columns, ["A class that is in fewer than 10 images has no interval."])
+    return Table(values, columns, [f"A class that is in fewer than {MIN_IMAGES} images has no interval."])

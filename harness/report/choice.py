@@ -15,7 +15,7 @@ from harness.experiment.schema import NotebookEntry, Report
 from harness.files import content_key, read_bytes, read_json, read_text, shipped_dir, write_bytes
 from harness.report import SHIPPED
 from harness.results import store
-from harness.results.trials import against
+from harness.results.trials import precision_pairs
 
 
 class _Metadata(TypedDict):
@@ -42,11 +42,11 @@ class Notebook:
     own: bool
 
 
-def _declared(path: Path) -> list[str] | None:
-    """Return the names that a notebook's `parameters` cell sets, or None if it has no such cell."""
+def _declared(path: Path) -> list[str]:
+    """Return the names that a notebook's `parameters` cell sets."""
     cells = read_json(path, TypeAdapter(_Notebook), "not a notebook")["cells"]
     texts = ["".join(cell["source"]) for cell in cells if "parameters" in cell["metadata"].get("tags", ())]
-    return re.findall(r"^(\w+)\s*[:=]", "\n".join(texts), re.MULTILINE) if texts else None
+    return re.findall(r"^(\w+)\s*[:=]", "\n".join(texts), re.MULTILINE)
 
 
 def _shipped(name: str) -> Path:
@@ -63,7 +63,7 @@ def check_notebooks(entries: Sequence[NotebookEntry]) -> None:
             _declared(entry.path)
         elif entry.parameters:
             names = SHIPPED if entry.name == "default" else [str(entry.name)]
-            known = [key for name in names for key in _declared(_shipped(name)) or ()]
+            known = [key for name in names for key in _declared(_shipped(name))]
             for key in entry.parameters.keys() - known:
                 hint = suggest(key, dict.fromkeys(known))
                 raise InputError(f"the notebook {entry.name} has no parameter '{key}'; {hint}")
@@ -101,7 +101,7 @@ def _applicable(rows: pl.DataFrame) -> list[str]:
     ran = rows.filter(status="ok")
     applies = {
         "comparison": True,
-        "precision": any(against(rows, "precision", ("fp32", "tf32", "fp16"), "calibration")),
+        "precision": any(precision_pairs(rows)),
         "batch": ran.select("batch", "profile").n_unique() > 1 if len(ran) else False,
         "latency": len(ran) > 0,
         "accuracy": len(ran.drop_nulls(["ap", "data"])) > 0,
@@ -132,6 +132,6 @@ def choose_notebooks(entries: Sequence[NotebookEntry], rows: pl.DataFrame) -> li
         for name in (
             [x for x in _applicable(rows) if x not in named] if entry.name == "default" else [str(entry.name)]
         ):
-            known = _declared(_shipped(name)) or ()
+            known = _declared(_shipped(name))
             add(name, _shipped(name), {key: x for key, x in entry.parameters.items() if key in known}, False)
     return list(chosen.values())

@@ -6,6 +6,7 @@ import polars as pl
 
 from harness.report.breakdowns import backend_changes, precision_changes, profile_changes
 from harness.report.looks import finished
+from harness.report.text import between
 from harness.results.best import WITHIN, best_rows
 from harness.results.trials import Results, Row
 
@@ -20,13 +21,13 @@ def findings(results: Results) -> list[str]:
     ):
         lines += _precision(changes)
     for changes in backend_changes(results).partition_by("backend"):
-        ratio = _range(changes["speedup"], "{:.2f}")
+        ratio = between(changes["speedup"], "{:.2f}")
         lines.append(
             f"{changes['backend'][0]} is {ratio} times as fast as onnxruntime-cuda at the same precision."
         )
     for changes in profile_changes(results).partition_by("profile", "backend", maintain_order=True):
         if changes["backend"][0].startswith("tensorrt"):
-            cost = _range(1 / changes["speedup"] - 1, "{:+.0%}")
+            cost = between(1 / changes["speedup"] - 1, "{:+.0%}")
             lines.append(
                 f"On {changes['backend'][0]}, profile {changes['profile'][0]} changes the latency by {cost}."
             )
@@ -41,10 +42,6 @@ def findings(results: Results) -> list[str]:
         if x.any()
     ]
     return lines
-
-
-def _range(values: pl.Series, pattern: str) -> str:
-    return " to ".join(dict.fromkeys(pattern.format(value) for value in (min(values), max(values))))
 
 
 def _time(row: Row) -> str:
@@ -76,9 +73,9 @@ def _precision(changes: pl.DataFrame) -> list[str]:
     """The CPU's times say nothing about a precision that it only emulates."""
     first, lost, parts = changes.row(0, named=True), changes["ap_lost"].drop_nulls(), []
     if first["timer"] == "cuda_events":
-        parts.append(f"is {_range(changes['speedup'], '{:.2f}')} times as fast")
+        parts.append(f"is {between(changes['speedup'], '{:.2f}')} times as fast")
     if len(lost):
-        parts.append(f"changes AP by {_range(0 - lost, '{:+.4f}')}")
+        parts.append(f"changes AP by {between(0 - lost, '{:+.4f}')}")
     subject = f"On {first['backend']}, {first['precision'].upper()} against {first['reference'].upper()}"
     line = f"{subject} {' and '.join(parts)}."
     if tested := changes["ap_lost_low"].count():

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 import polars as pl
 
 from harness.measure.bootstrap import RESAMPLES
+from harness.report.text import between
 from harness.results.rows import with_distinct_names
 from harness.results.store import TrialRecord, read_environment
 from harness.results.trials import Results
@@ -55,11 +56,6 @@ def _listed(items: Iterable[object]) -> str:
     return f"{', '.join(most)} and {last}" if most else last
 
 
-def _between(values: Iterable[float]) -> str:
-    known = sorted(values)
-    return " to ".join(dict.fromkeys(f"{value:,.10g}" for value in (known[0], known[-1])))
-
-
 def _machine(rows: pl.DataFrame, records: list[TrialRecord]) -> Iterator[str]:
     first, on_gpu = records[0], records[0].timer == "cuda_events"
     versions = [
@@ -69,10 +65,10 @@ def _machine(rows: pl.DataFrame, records: list[TrialRecord]) -> Iterator[str]:
     sentence = (
         f"The {first.backend} trials ran on {'one' if on_gpu else 'the CPU,'} {first.device} "
         f"({', '.join(dict.fromkeys(versions))}) at batch {_listed(sorted(rows['batch']))}, and were "
-        f"timed by {clock} over {_between(rows['samples'])} samples each"
+        f"timed by {clock} over {between(rows['samples'])} samples each"
     )
     if timings := [x.timing for x in records if x.timing]:
-        warmup, images = (_between(x[key] or 0 for x in timings) for key in ("warmup_seconds", "images"))
+        warmup, images = (between([x[key] or 0 for x in timings]) for key in ("warmup_seconds", "images"))
         sentence += f", after {warmup} s of warm-up, going round {images} images"
     yield f"{sentence}."
     usual = "sustained, with CUDA graphs, a warm L2 cache and one stream" if on_gpu else "sustained"
@@ -81,7 +77,7 @@ def _machine(rows: pl.DataFrame, records: list[TrialRecord]) -> Iterator[str]:
         f", except in some trials ({'; '.join(dict.fromkeys(loads))})." if loads else "."
     )
     if clocks := rows["clock_mhz"].drop_nulls().to_list():
-        yield f"The GPU's clock was not set by harness, and its median was {_between(clocks)} MHz."
+        yield f"The GPU's clock was not set by harness, and its median was {between(clocks)} MHz."
     if first.backend.startswith("tensorrt"):
         levels = _listed(x.build["optimization_level"] for x in records)
         together = ", several at a time" if any(x.build.get("side_by_side") for x in records) else ""

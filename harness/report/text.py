@@ -50,6 +50,11 @@ def csv_text(frame: pl.DataFrame) -> str:
     return frame.with_columns(pl.col(pl.String).str.replace(r"^(\s*[=+\-@]|[\t\r])", "'$1")).write_csv()
 
 
+def between(values: Collection[float], pattern: str = "{:,.10g}") -> str:
+    """Return "least to greatest", or just one of them if they read the same."""
+    return " to ".join(dict.fromkeys(pattern.format(value) for value in (min(values), max(values))))
+
+
 def bullets(lines: Sequence[str]) -> str:
     return "<ul>" + "".join(f"<li>{escape(line)}</li>" for line in lines) + "</ul>" if lines else ""
 

@@ -70,3 +70,8 @@ def against(rows: pl.DataFrame, key: str, references: Sequence[str], *free: str)
         members = group.to_dicts()
         if reference := next((row for value in references for row in members if row[key] == value), None):
             yield from ((row, reference) for row in members if row[key] != reference[key])
+
+
+def precision_pairs(rows: pl.DataFrame) -> Iterator[tuple[Row, Row]]:
+    """Pair each trial with the same one at the highest precision that ran."""
+    return against(rows, "precision", ("fp32", "tf32", "fp16"), "calibration")
