@@ -15,12 +15,12 @@ from time import perf_counter
 import onnxruntime
 
 from benchmarks.memory import children_peak_memory_gb
-from harness.child import run_in_child
-from harness.console import Reporter
+from benchmarks.planning import make_plan
 from harness.experiment.loading import load_experiment
-from harness.experiment.plan import make_plan
-from harness.files import write_json
-from harness.results.environment import cpu_name, usable_cores
+from harness.support.child import run_in_child
+from harness.support.console import Reporter
+from harness.support.files import write_json
+from harness.support.machine import cpu_name, usable_cores
 
 MODEL = "yolo-fastest-1.1-xl"
 

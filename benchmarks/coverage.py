@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from harness.files import write_json
+from harness.support.files import write_json
 from tests.simulated import ap_coverage, median_coverage
 
 SETS = ((50, 3), (200, 3), (200, 20), (1000, 80), (200, 80))

@@ -18,7 +18,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 import harness
-from harness.files import write_json
+from harness.support.files import write_json
 
 MODEL, SIDE = "facebook/detr-resnet-50", 800
 

@@ -16,13 +16,13 @@ import numpy as np
 import onnx
 
 from benchmarks.memory import peak_memory_gb
-from harness.child import run_in_child
-from harness.console import Reporter
-from harness.files import write_json
-from harness.models import format_of, load_model
+from harness.models.formats import format_of, load_model
 from harness.models.model import ModelFiles
-from harness.precision import graph_at_precision
-from harness.results.environment import cpu_name, usable_cores
+from harness.passes.precisions import graph_at_precision
+from harness.support.child import run_in_child
+from harness.support.console import Reporter
+from harness.support.files import write_json
+from harness.support.machine import cpu_name, usable_cores
 
 REPEATS = 5
 

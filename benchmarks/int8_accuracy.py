@@ -13,22 +13,26 @@ import onnxruntime
 from onnxruntime import quantization
 
 import harness
-from harness.backends.onnxruntime import CpuDetector
-from harness.data.calibration import find_sample
+from benchmarks.planning import ap_of, make_plan
+from harness.backends.onnxruntime import SessionDetector
+from harness.data.calibration import find_calibration_images
 from harness.data.dataset import Dataset
 from harness.experiment.loading import load_experiment
-from harness.experiment.plan import PlannedTrial, make_plan
-from harness.experiment.trial import detect_dataset, score_detections
-from harness.files import write_json
-from harness.models import load_model
-from harness.models.model import INPUT
+from harness.graph.names import INPUT
+from harness.models.formats import load_model
+from harness.planning.plan import PlannedTrial
+from harness.support.files import write_json
+from harness.tasks.preprocess import input_batches
 
 MODELS = ("yolov3-tiny", "yolo-fastest-1.1-xl", "yolox-nano", "ssd-mobilenet-v1")
 
 
 def with_onnxruntime(trial: PlannedTrial, dataset: Dataset, images: Path, method: str) -> float | None:
     """Symmetric, per channel, every convolution. It holds all activations in memory, so it gets 64 images."""
-    batches = ({INPUT: batch} for batch in find_sample(images, 64).batches(trial.task.preprocess))
+    batches = (
+        {INPUT: batch}
+        for batch in input_batches(find_calibration_images(images, 64).files, trial.pipeline.preprocess)
+    )
 
     class Reader(quantization.CalibrationDataReader):
         def get_next(self) -> Any:
@@ -46,10 +50,8 @@ def with_onnxruntime(trial: PlannedTrial, dataset: Dataset, images: Path, method
             calibrate_method=quantization.CalibrationMethod[method],
             extra_options={"ActivationSymmetric": True},
         )
-        detector = CpuDetector(target.read_bytes(), trial.task)
-    return score_detections(detect_dataset(detector, dataset, trial.categories, lambda *_: None), dataset)[
-        "ap"
-    ]
+        detector = SessionDetector(target.read_bytes(), trial.pipeline)
+    return ap_of(detector, trial, dataset)
 
 
 def main() -> None:

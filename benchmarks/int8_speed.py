@@ -9,8 +9,8 @@ import tempfile
 from pathlib import Path
 
 import harness
-from harness.files import write_json
 from harness.results import store
+from harness.support.files import write_json
 
 
 def main() -> None:

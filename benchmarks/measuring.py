@@ -19,20 +19,21 @@ from typing import Any
 import numpy as np
 
 from benchmarks.neighbour import busy_neighbour
-from harness.backends.base import Task
-from harness.backends.cache import build_engine, find_engine
-from harness.child import run_in_child
-from harness.console import Reporter
+from benchmarks.planning import make_plan
+from harness.backends.base import Pipeline
+from harness.backends.engine_cache import build_engine, find_engine
 from harness.data.images import ImageFile, read_image
-from harness.detect.preprocess import tensor_from_image
 from harness.experiment.loading import load_experiment
-from harness.experiment.plan import PlannedTrial, make_plan
-from harness.experiment.trial import TrialJob, run_trial
-from harness.files import write_json
 from harness.measure.timing import StoppingRule, collect
+from harness.planning.plan import PlannedTrial
 from harness.results.conditions import read_observed
 from harness.results.rows import row_from_trial
 from harness.results.store import write_record
+from harness.running.trial import TrialInputs, run_trial
+from harness.support.child import run_in_child
+from harness.support.console import Reporter
+from harness.support.files import write_json
+from harness.tasks.preprocess import tensor_from_image
 
 LAUNCHES = 4000
 KNOWN_MS = (0.5, 2.0, 10.0)
@@ -44,7 +45,7 @@ def bare_loop(job: tuple[PlannedTrial, ImageFile], report: Reporter) -> dict[str
 
     from harness.backends.tensorrt.hosts import load_host
     from harness.backends.tensorrt.library import Library
-    from harness.gpu.device import call, open_gpu
+    from harness.cuda.device import call, open_gpu
 
     trial, file = job
     open_gpu()
@@ -53,7 +54,7 @@ def bare_loop(job: tuple[PlannedTrial, ImageFile], report: Reporter) -> dict[str
     runtime = library.trt.Runtime(library.logger)
     engine = runtime.deserialize_cuda_engine(find_engine(trial.engine).path.read_bytes())
     context, stream = engine.create_execution_context(), call(driver.cuStreamCreate, 1)
-    pixels = np.ascontiguousarray(tensor_from_image(read_image(file), trial.task.preprocess)[None])
+    pixels = np.ascontiguousarray(tensor_from_image(read_image(file), trial.pipeline.preprocess)[None])
     context.set_input_shape("input", pixels.shape)
     for name in map(engine.get_tensor_name, range(engine.num_io_tensors)):
         pointer = call(driver.cuMemAlloc, 4 * math.prod(context.get_tensor_shape(name)))
@@ -81,12 +82,12 @@ def bare_loop(job: tuple[PlannedTrial, ImageFile], report: Reporter) -> dict[str
     }
 
 
-def known_kernels(job: tuple[Task, ImageFile], report: Reporter) -> list[float]:
+def known_kernels(job: tuple[Pipeline, ImageFile], report: Reporter) -> list[float]:
     """Time, in an engine's place, a kernel that watches the GPU's own timer for each of `KNOWN_MS`."""
-    from harness.backends.gpu_detector import GpuDetector
-    from harness.detect.kernels import hold_program
-    from harness.gpu.device import open_gpu
-    from harness.gpu.launcher import load_program
+    from harness.backends.gpu.detector import GpuDetector
+    from harness.cuda.device import open_gpu
+    from harness.cuda.launcher import load_program
+    from harness.tasks.boxes.kernels import hold_program
 
     class Waiting:
         def __init__(self, ms: float) -> None:
@@ -127,7 +128,9 @@ def main() -> None:
         """Run a trial as a sweep does, in a new process, but score nothing."""
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
-            job = TrialJob(trial.engine, engine.path, trial.task, plan.dataset, None, settings.timing, folder)
+            job = TrialInputs(
+                trial.engine, engine.path, trial.pipeline, plan.dataset, None, settings.timing, folder
+            )
             run_in_child(run_trial, job)
             write_record(folder, trial.record)
             row = row_from_trial(folder) | {"note": read_observed(folder).disturbance}
@@ -136,7 +139,7 @@ def main() -> None:
 
     repeats = [run() for _ in range(5)]
     bare = run_in_child(bare_loop, (trial, file))
-    known = dict(zip(KNOWN_MS, run_in_child(known_kernels, (trial.task, file)), strict=True))
+    known = dict(zip(KNOWN_MS, run_in_child(known_kernels, (trial.pipeline, file)), strict=True))
     with busy_neighbour():
         shared = run()
 

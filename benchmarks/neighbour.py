@@ -17,10 +17,10 @@ def busy_neighbour() -> Iterator[None]:
 
 
 def main() -> None:
-    from harness.detect.kernels import hold_program
-    from harness.gpu.device import open_gpu
-    from harness.gpu.launcher import load_program
-    from harness.gpu.streams import Stream
+    from harness.cuda.device import open_gpu
+    from harness.cuda.launcher import load_program
+    from harness.cuda.streams import Stream
+    from harness.tasks.boxes.kernels import hold_program
 
     open_gpu()
     stream, program = Stream(), load_program(hold_program(20))

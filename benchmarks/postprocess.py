@@ -20,27 +20,27 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper
 
-from harness import zoo
-from harness.arrays import Floats
-from harness.backends import probe
 from harness.backends.base import BuildOptions, EngineSpec, Platform, Profile
-from harness.backends.gpu_detector import Binding, output_bindings
+from harness.backends.gpu.context import Binding, output_bindings
+from harness.backends.probing import probe
 from harness.backends.tensorrt.build import engine_from_onnx
 from harness.backends.tensorrt.engine import Engine
 from harness.backends.tensorrt.library import Library
+from harness.cuda.device import open_gpu
+from harness.cuda.launcher import AttachedPlugin, PluginOutputs
+from harness.cuda.memory import upload
+from harness.cuda.program import Plugin
+from harness.cuda.streams import CudaGraph, Event, Stream
 from harness.data.images import image_file, read_image
-from harness.detect.head import Head, Thresholds
-from harness.detect.kernels import nms_plugin, yolo_plugin
-from harness.detect.nms import nms
-from harness.detect.preprocess import tensor_from_image
-from harness.detect.yolo import decode_heads
-from harness.files import write_json
-from harness.gpu.device import open_gpu
-from harness.gpu.launcher import AttachedPlugin, PluginOutputs
-from harness.gpu.memory import upload
-from harness.gpu.program import Plugin
-from harness.gpu.streams import Event, Graph, Stream
-from harness.models import load_model
+from harness.models import zoo
+from harness.models.formats import load_model
+from harness.support.arrays import Floats
+from harness.support.files import write_json
+from harness.tasks.boxes.head import Head, Thresholds
+from harness.tasks.boxes.kernels import nms_plugin, yolo_plugin
+from harness.tasks.boxes.nms import nms
+from harness.tasks.boxes.yolo import decode_heads
+from harness.tasks.preprocess import tensor_from_image
 
 IMAGES, BATCHES, SCORES = 32, (1, 32), (0.001, 0.25)
 SAMPLES = 64
@@ -90,7 +90,7 @@ class OnDevice:
 def median_ms(enqueue: Callable[[list[int]], None], data: OnDevice, batch: int, stream: Stream) -> float:
     """Time CUDA graphs in turn over all the images, so that a batch of 1 is not read from the L2 cache."""
     enqueue(next(data.batches(batch)))
-    graphs = [Graph(stream, partial(enqueue, pointers)) for pointers in data.batches(batch)]
+    graphs = [CudaGraph(stream, partial(enqueue, pointers)) for pointers in data.batches(batch)]
     graphs *= SAMPLES // len(graphs)
     events = [(Event(), Event()) for _ in graphs]
     for _ in range(2):  # The first pass warms up.

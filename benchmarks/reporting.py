@@ -11,8 +11,8 @@ import time
 from pathlib import Path
 
 import harness
-from harness.files import write_json
-from harness.results.environment import cpu_name, usable_cores
+from harness.support.files import write_json
+from harness.support.machine import cpu_name, usable_cores
 
 EXPERIMENT = {
     "models": ["shapes-tiny"],

@@ -19,16 +19,20 @@ from typing import Any
 import numpy as np
 
 from benchmarks.memory import peak_memory_gb
-from harness.backends import get_backend
-from harness.backends.cache import build_engine
-from harness.child import run_in_child
-from harness.console import Reporter
+from benchmarks.planning import make_plan
+from harness.backends.engine_cache import build_engine
+from harness.backends.table import load_runtime
 from harness.data.dataset import load_dataset
 from harness.experiment.loading import experiment_from_options
-from harness.experiment.plan import PlannedTrial, make_plan
-from harness.experiment.trial import detect_dataset, score_detections
-from harness.files import write_json
-from harness.results.environment import cpu_name, usable_cores
+from harness.planning.plan import PlannedTrial
+from harness.running.trial import detect_dataset
+from harness.support.child import run_in_child
+from harness.support.console import Reporter
+from harness.support.files import write_json
+from harness.support.machine import cpu_name, usable_cores
+from harness.tasks.boxes.evaluation import match_table
+from harness.tasks.boxes.scores import scores_from_matches
+from harness.tasks.table import TASKS
 
 BATCH = 32
 
@@ -56,14 +60,14 @@ def write_repeated(source: Path, count: int, target: Path) -> None:
 
 
 def with_harness(job: Job, report: Reporter) -> dict[str, float]:
-    trial = job.trial
-    detector = get_backend("tensorrt").open(job.engine.read_bytes(), trial.engine, trial.task)
+    trial, task = job.trial, TASKS[job.trial.pipeline.task]
+    detector = load_runtime("tensorrt").open(job.engine.read_bytes(), trial.engine, trial.pipeline)
     start = perf_counter()
     dataset = load_dataset(job.annotations, job.images)
     checked = perf_counter()
-    detections = detect_dataset(detector, dataset, trial.categories, lambda *_: None)
+    detections = task.tabulate(detect_dataset(detector, dataset, lambda *_: None), trial.categories)
     detected = perf_counter()
-    ap = score_detections(detections, dataset)["ap"]
+    ap = scores_from_matches(match_table(dataset.annotations, detections))["ap"]
     end = perf_counter()
     seconds = {
         "total_s": end - start,
@@ -84,9 +88,9 @@ def plain_detections(heads: list[Any], trial: PlannedTrial, width: int, height: 
     import cv2
 
     head, limits, (_, net_height, net_width) = (
-        trial.task.head,
-        trial.task.thresholds,
-        trial.task.preprocess.shape,
+        trial.pipeline.head,
+        trial.pipeline.thresholds,
+        trial.pipeline.preprocess.shape,
     )
     boxes, scores, labels = [], [], []
     for raw, grid in zip(heads, head.grids, strict=True):
@@ -114,15 +118,15 @@ def with_plain_loop(job: Job, report: Reporter) -> dict[str, float]:
     from pycocotools.coco import COCO
     from pycocotools.cocoeval import COCOeval
 
-    from harness.backends.gpu_detector import Binding
+    from harness.backends.gpu.context import Binding
     from harness.backends.tensorrt.engine import Engine
     from harness.backends.tensorrt.library import Library
-    from harness.gpu.device import open_gpu
-    from harness.gpu.memory import MirroredBuffer
-    from harness.gpu.streams import Stream
+    from harness.cuda.device import open_gpu
+    from harness.cuda.memory import MirroredBuffer
+    from harness.cuda.streams import Stream
 
     open_gpu()
-    task, stream, engine = job.trial.task, Stream(), Engine(Library("tensorrt"), job.engine.read_bytes())
+    task, stream, engine = job.trial.pipeline, Stream(), Engine(Library("tensorrt"), job.engine.read_bytes())
     shapes = [(BATCH, *shape) for shape in (task.preprocess.shape, *task.head.shapes)]
     buffers = [MirroredBuffer(4 * math.prod(shape)) for shape in shapes]
     names = ["input", *(f"head{index}" for index in range(len(shapes) - 1))]

@@ -20,8 +20,8 @@ from typing import Any
 import polars as pl
 
 from harness.data.scenes import scene_files
-from harness.files import write_json
-from harness.results.environment import cpu_name, usable_cores
+from harness.support.files import write_json
+from harness.support.machine import cpu_name, usable_cores
 
 _BRIEF = {"images": 4, "warmup_seconds": 0, "samples": 20}
 _PEAK = """

@@ -6,21 +6,26 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from importlib import import_module
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from harness.errors import HarnessError, InputError
+from harness.aliases import resolve
+from harness.support.errors import HarnessError, InputError
+from harness.support.version import __version__ as __version__
 
 if TYPE_CHECKING:
     import polars as pl
 
-    from harness.detect.preprocess import Preprocess
-    from harness.models.onnx.layouts import Layout, register_layout
+    from harness.backends.base import Backend
+    from harness.data.formats import DataFormat
+    from harness.models.layout import Layout
+    from harness.models.onnx.layouts import register_layout
+    from harness.tasks.preprocess import Preprocess
 
-__version__ = "0.3.0"
 __all__ = [
+    "Backend",
+    "DataFormat",
     "HarnessError",
     "InputError",
     "Layout",
@@ -30,17 +35,10 @@ __all__ = [
     "register_plugins",
     "run",
 ]
-_DEFERRED = {
-    "Layout": "harness.models.onnx.layouts",
-    "Preprocess": "harness.detect.preprocess",
-    "register_layout": "harness.models.onnx.layouts",
-}
 
 
 def __getattr__(name: str) -> object:
-    if name not in _DEFERRED:
-        raise AttributeError(f"module 'harness' has no attribute '{name}'")
-    return getattr(import_module(_DEFERRED[name]), name)
+    return resolve(__name__, name)
 
 
 def run(
@@ -60,7 +58,7 @@ def run(
     `gpus` is True for a trial on each local GPU, or their numbers; `ray` is a cluster's address.
     """
     from harness.experiment.loading import load_experiment
-    from harness.experiment.runner import run_experiment
+    from harness.running.runner import run_experiment
 
     settings = load_experiment(experiment, overrides)
     folder = run_experiment(settings, None if out is None else Path(out), redo_disturbed, gpus, ray)

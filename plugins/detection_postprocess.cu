@@ -1,4 +1,4 @@
-// TFLite's DetectionPostProcess, at any batch. harness/detect/ssd.py defines the result.
+// TFLite's DetectionPostProcess, at any batch. harness/tasks/boxes/ssd.py defines the result.
 //
 // The host sets ENCODING_SIZE, the four scales, CLASSES_PER_DETECTION, and MULTI_LABEL for regular NMS.
 #include "scores.cuh"

@@ -1,5 +1,5 @@
 // NMS over decoded boxes [batch, BOXES, 4] and scores [batch, BOXES, CLASSES].
-// harness/detect/nms.py defines the result.
+// harness/tasks/boxes/nms.py defines the result.
 #include "scores.cuh"
 #include "select.cuh"
 

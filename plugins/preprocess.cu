@@ -1,5 +1,5 @@
 // Resize, letterbox and normalise a batch of RGB images of any sizes, in one pass.
-// harness/detect/preprocess.py defines the result.
+// harness/tasks/preprocess.py defines the result.
 //
 // The host sets WIDTH, HEIGHT, CHANNELS, FILL, OPENCV, BGR, OFFSETS and DIVISORS. blockIdx.y is the image.
 

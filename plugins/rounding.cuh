@@ -1,4 +1,4 @@
-// Exponentials that equal those of harness/detect/rounding.py. The host sets SCORE_THRESHOLD.
+// Exponentials that equal those of harness/tasks/boxes/rounding.py. The host sets SCORE_THRESHOLD.
 #pragma once
 
 __device__ inline float rounded_exp(float x) { return float(exp(double(x))); }

@@ -1,4 +1,4 @@
-// Exact greedy NMS by one block for each image, shared by all plugins. harness/detect/nms.py defines it.
+// Exact greedy NMS by one block for each image, shared by all plugins. harness/tasks/boxes/nms.py defines it.
 //
 // Only the best candidates can reach the output, so the block takes the best thousand or so, walks those in
 // order, and comes back for more until the output is full or none are left.

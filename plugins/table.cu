@@ -1,5 +1,5 @@
 // TableDecode: decoding and NMS for outputs that have a row for each box, as most ONNX exports do.
-// harness/detect/table.py defines the result.
+// harness/tasks/boxes/table.py defines the result.
 //
 // The host sets the four columns below, SCORE_COLUMNS, TRANSPOSED, BOX_FORMAT, ACTIVATION, UNIT_X, UNIT_Y and
 // LEVEL_LIST.

@@ -1,5 +1,5 @@
 // YoloDecode: decodes all heads and runs NMS, or with ROWS_ONLY writes DeepStream-Yolo's row for each box.
-// harness/detect/yolo.py defines the result. The host sets PLANE_LIST and ROWS_ONLY.
+// harness/tasks/boxes/yolo.py defines the result. The host sets PLANE_LIST and ROWS_ONLY.
 #include "rounding.cuh"
 #include "select.cuh"
 

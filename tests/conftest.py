@@ -1,5 +1,6 @@
 """Tests are grouped by what they need: `cpu` nothing, `toolchain` NVIDIA's compilers, `gpu` a GPU."""
 
+import gc
 import os
 from pathlib import Path
 
@@ -9,6 +10,12 @@ import harness
 from tests.support import ROOT, SHAPES_CFG, small_experiment
 
 SHARED = Path(os.environ.get("HARNESS_TEST_DATA") or ROOT.parent / "shared" / "data")
+
+
+def pytest_runtest_teardown(nextitem):
+    """A test that makes warnings errors must not fail on the garbage of those before it."""
+    if nextitem and any(mark.args[0].startswith("error") for mark in nextitem.iter_markers("filterwarnings")):
+        gc.collect()
 
 
 @pytest.fixture(scope="session", autouse=True)

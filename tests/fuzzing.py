@@ -30,23 +30,24 @@ import numpy as np
 import onnx
 from flatbuffers import encode
 
-from harness.detect.postprocess import Choices, detections_from_outputs, settle
-from harness.detect.preprocess import image_boxes, tensor_from_image
-from harness.errors import HarnessError, InputError
 from harness.experiment.deepstream import entry_from_config
 from harness.experiment.model_entry import ModelEntry
-from harness.models import format_of, load_model
+from harness.graph.batching import _RULES
+from harness.graph.names import INPUT
+from harness.graph.sessions import run_once
 from harness.models.darknet.activations import ACTIVATIONS
 from harness.models.darknet.layers import LAYERS
-from harness.models.model import INPUT, ModelFiles
-from harness.models.static.batching import _RULES
+from harness.models.formats import format_of, load_model
+from harness.models.model import ModelFiles
 from harness.models.tensorflow.graphdef_format import _graph_class
 from harness.models.tensorflow.graphdef_operators import OPERATORS
 from harness.models.tensorflow.lite import read_tflite
-from harness.precision.table import read_table, table_from_scales
-from harness.sessions import run_once
+from harness.passes.int8.calibration_table import read_table, table_from_scales
+from harness.support.errors import HarnessError, InputError
+from harness.tasks.boxes.postprocess import Choices, detections_from_outputs, settle
+from harness.tasks.preprocess import image_boxes, tensor_from_image
 from tests import crafted
-from tests.cpu import test_batching
+from tests.cpu.graph import test_batching
 from tests.onnx_models import FORMS, constant_export, parse, planted, tiny_end2end
 from tests.support import SHAPES_CFG, SSD_FILES, every_layer_cfg
 
@@ -320,7 +321,6 @@ def lone_tensorflow_operator(rng):
         "axis",
         "num_split",
         "num_bits",
-        "DstT",
         "begin_mask",
         "ellipsis_mask",
         "new_axis_mask",
@@ -334,6 +334,7 @@ def lone_tensorflow_operator(rng):
             for key in ("is_training", "keep_dims", "align_corners", "half_pixel_centers")
         },
         **{key: rng.choice(REALS) for key in ("alpha", "min", "max", "epsilon") if rng.random() < 0.3},
+        "DstT": {"type": rng.choice(SMALL)},
         "padding": rng.choice((b"SAME", b"VALID", b"EXPLICIT")),
         "explicit_paddings": [0, 0, *(integer(rng) for _ in range(4)), 0, 0],
     }

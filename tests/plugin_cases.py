@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from harness.detect import kernels
-from harness.detect.head import Thresholds
-from harness.detect.nms import nms
-from harness.detect.ssd import detection_postprocess
-from harness.detect.table import Column, Level, TableHead, table_detections
-from harness.detect.yolo import deepstream_rows, yolo_detections
-from harness.gpu.program import Plugin
+from harness.cuda.program import Plugin
+from harness.tasks.boxes import kernels
+from harness.tasks.boxes.head import Thresholds
+from harness.tasks.boxes.nms import nms
+from harness.tasks.boxes.ssd import detection_postprocess
+from harness.tasks.boxes.table import Column, Level, TableHead, table_detections
+from harness.tasks.boxes.yolo import deepstream_rows, yolo_detections
 from tests.support import make_head, random_outputs, ssd_inputs, ssd_operator
 
 SMALL = ((5, 7), (9, 11))

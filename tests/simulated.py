@@ -4,12 +4,12 @@ from pathlib import Path
 
 import numpy as np
 
-from harness.data.coco import Annotations
-from harness.measure.accuracy import coco_scores
-from harness.measure.bootstrap import difference, interval
-from harness.measure.breakdown import break_down
+from harness.data.annotations import Annotations
 from harness.measure.intervals import median_estimate
-from harness.measure.matching import match
+from harness.tasks.boxes.bootstrap import difference, interval
+from harness.tasks.boxes.breakdown import break_down
+from harness.tasks.boxes.matching import match
+from harness.tasks.boxes.scores import coco_scores
 
 
 def world(rng, images, classes, sloppiness=(1.0,), objects=3):

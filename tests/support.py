@@ -9,11 +9,11 @@ import numpy as np
 import onnxruntime
 
 from harness.data.scenes import scene_files
-from harness.detect.head import Head, YoloGrid
-from harness.detect.ssd import DetectionPostProcess
-from harness.models import format_of
 from harness.models.darknet.activations import ACTIVATIONS
+from harness.models.formats import format_of
 from harness.models.model import ModelFiles
+from harness.tasks.boxes.head import Head, YoloGrid
+from harness.tasks.boxes.ssd import DetectionPostProcess
 
 ROOT = Path(__file__).parent.parent
 SHAPES_CFG = ROOT / "harness/models/embedded/shapes-tiny.cfg"

@@ -16,8 +16,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from harness.data import scenes
-from harness.detect.preprocess import Preprocess, tensor_from_image
 from harness.models.darknet.cfg import Section, read_cfg
+from harness.tasks.preprocess import Preprocess, tensor_from_image
 
 CFG = Path(__file__).parent.parent / "harness/models/embedded/shapes-tiny.cfg"
 BATCH = 32

@@ -1,20 +1,20 @@
 """What a backend is asked, and what it answers."""
 
-from collections.abc import Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, runtime_checkable
 
-from harness.arrays import Image, Shaped
+from harness.cuda.program import Plugin
 from harness.data.images import ImageFile
-from harness.detect.head import Detections, Thresholds
-from harness.detect.postprocess import AnyHead
-from harness.detect.preprocess import Preprocess, image_boxes
-from harness.gpu.program import Plugin
 from harness.measure.layers import KernelTimes
 from harness.measure.timing import Load, Sampler
-from harness.precision import Precision
+from harness.support.arrays import Image, Shaped
+from harness.tasks.boxes.head import Detections, Thresholds
+from harness.tasks.boxes.postprocess import AnyHead
+from harness.tasks.preprocess import Preprocess, image_boxes
+from harness.tasks.table import TASKS
 
-BackendName = Literal["tensorrt", "tensorrt-rtx", "onnxruntime", "onnxruntime-cuda"]
 HostName = Literal["cpp", "python"]
 
 
@@ -22,7 +22,7 @@ HostName = Literal["cpp", "python"]
 class Platform:
     """The hardware and software that a backend runs on here."""
 
-    backend: BackendName
+    backend: str
     timer: Literal["cuda_events", "wall_clock"]
     device: str
     details: dict[str, str]
@@ -37,7 +37,7 @@ class Platform:
 
     @property
     def has_calibrator(self) -> bool:
-        return self.backend == "tensorrt" and int(self.details["tensorrt"].split(".")[0]) < 11
+        return "tensorrt" in self.details and int(self.details["tensorrt"].split(".")[0]) < 11
 
     @property
     def fuses_int8_activations_slowly(self) -> bool:
@@ -92,7 +92,7 @@ class EngineSpec:
 
     platform: Platform
     graph_sha256: str
-    precision: Precision
+    precision: str
     profile: Profile
     options: BuildOptions
     embedded: Embedded | None = None
@@ -100,7 +100,7 @@ class EngineSpec:
 
 
 @dataclass(frozen=True)
-class Task:
+class Pipeline:
     """What goes around an engine to make it a detector."""
 
     preprocess: Preprocess
@@ -108,6 +108,11 @@ class Task:
     thresholds: Thresholds
     batch: int
     load: Load = field(default_factory=Load)
+    task: str = "boxes"
+
+    @property
+    def plugin(self) -> Plugin:
+        return TASKS[self.task].plugin(self.head, self.thresholds)
 
     def in_image(self, found: Detections, image: Shaped) -> Detections:
         return found._replace(boxes=image_boxes(found.boxes, self.preprocess, image.shape[1], image.shape[0]))
@@ -136,13 +141,50 @@ class Detector(Protocol):
         """Time the layers on the samplers' batches. This comes last, as a profiler may slow down the rest."""
 
 
-class Backend(Protocol):
-    def probe(self) -> Platform:
-        """Raise if the backend cannot run here."""
+@runtime_checkable
+class GridDetector(Protocol):
+    def detect_grid(
+        self, files: Sequence[ImageFile], pipelines: Sequence[Pipeline]
+    ) -> Iterator[list[list[Detections]]]:
+        """Yield what `detect_files` would for each of these pipelines, running the network only once.
 
+        They differ from the detector's own only in post-processing.
+        """
+
+
+class Runtime(ABC):
+    """A backend's library, loaded. A graph is serialised ONNX, from `input` to the raw heads."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    @abstractmethod
+    def probe(self) -> Platform:
+        """Raise `HarnessError` if the backend cannot run here."""
+
+    @abstractmethod
     def build(self, graph: bytes, spec: EngineSpec) -> bytes: ...
+
+    @abstractmethod
+    def open(self, engine: bytes, spec: EngineSpec, pipeline: Pipeline) -> Detector: ...
 
     def layers(self, engine: bytes, spec: EngineSpec) -> list[dict[str, Any]] | None:
         """Return what TensorRT's inspector says of each layer, or None if the engine is just its graph."""
+        return None
 
-    def open(self, engine: bytes, spec: EngineSpec, task: Task) -> Detector: ...
+
+@dataclass(frozen=True)
+class Backend:
+    """What is known of a backend without loading its library."""
+
+    title: str
+    runtime: str
+    """Its `Runtime`, as `module:Class`."""
+    on_gpu: bool = False
+    require: Callable[[str], None] = lambda name: None
+    """Raises if it is not installed, which is quicker to find out than by loading it."""
+    has_builder: bool = False
+    """Profiles and the `build` keys change its engines."""
+    holds_plugins: bool = False
+    cannot_quantise: str | None = None
+    """The reason to skip quantised precisions."""

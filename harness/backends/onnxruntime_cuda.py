@@ -6,43 +6,42 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-from harness.backends.base import EngineSpec, Platform, Task
-from harness.backends.gpu_detector import GpuDetector
-from harness.backends.gpu_lane import Binding, Step
-from harness.backends.gpu_platform import gpu_platform
-from harness.errors import HarnessError
-from harness.gpu.device import open_gpu
-from harness.gpu.streams import Stream
+from harness.backends.base import EngineSpec, Pipeline, Platform, Runtime
+from harness.backends.gpu.context import Binding, Enqueue
+from harness.backends.gpu.detector import GpuDetector
+from harness.backends.gpu.platform import gpu_platform
+from harness.cuda.device import open_gpu
+from harness.cuda.streams import Stream
+from harness.graph.builder import GraphBuilder
+from harness.graph.sessions import CUDA_PROVIDER, cuda_session
 from harness.measure.layers import KernelTimes
-from harness.models.graph import Graph
-from harness.sessions import CUDA_PROVIDER, cuda_session
+from harness.passes.precisions import PRECISIONS
+from harness.support.errors import HarnessError
 
 
-class OnnxRuntimeCuda:
+class OnnxRuntimeCuda(Runtime):
     def probe(self) -> Platform:
         """A provider that is listed may still lack its libraries, so a convolution has to run."""
         open_gpu()
-        graph = Graph((1, 1, 1))
+        graph = GraphBuilder((1, 1, 1))
         graph.add_output(graph.add("Conv", graph.input, graph.constant(np.ones((1, 1, 1, 1)))))
         session = cuda_session(graph.model.SerializeToString(), batch=1)
         try:
             session.run(None, {graph.input.name: np.ones((1, 1, 1, 1), np.float32)})
         except Exception as error:
             raise HarnessError(f"{CUDA_PROVIDER} cannot run a convolution; is cuDNN there? {error}") from None
-        return gpu_platform("onnxruntime-cuda", {"onnxruntime": onnxruntime.__version__})
+        return gpu_platform(self.name, {"onnxruntime": onnxruntime.__version__})
 
     def build(self, graph: bytes, spec: EngineSpec) -> bytes:
         """The graph is its own engine, once ONNX Runtime has shown that all of it runs on the GPU."""
         cuda_session(graph, spec.profile.opt)
         return graph
 
-    def layers(self, engine: bytes, spec: EngineSpec) -> None:
-        return None
-
-    def open(self, engine: bytes, spec: EngineSpec, task: Task) -> GpuDetector:
+    def open(self, engine: bytes, spec: EngineSpec, pipeline: Pipeline) -> GpuDetector:
         open_gpu()
-        first, *copies = (_Engine(engine, spec.precision != "fp32") for _ in range(task.load.streams))
-        return GpuDetector(first, task, True, copies)
+        tf32 = PRECISIONS[spec.precision].allows_tf32
+        first, *copies = (_Engine(engine, tf32) for _ in range(pipeline.load.streams))
+        return GpuDetector(first, pipeline, True, copies)
 
 
 class _Engine:
@@ -73,6 +72,6 @@ class _Engine:
         except Exception as error:
             raise HarnessError(f"ONNX Runtime could not run the graph on the GPU: {error}") from None
 
-    def profile(self, runs: Sequence[Step], stream: Stream) -> KernelTimes:
+    def profile(self, runs: Sequence[Enqueue], stream: Stream) -> KernelTimes:
         """Its profiler times the launches on the host, which are not the GPU's times."""
         return {}

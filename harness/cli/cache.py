@@ -12,7 +12,7 @@ import typer
 from harness.cli.options import Listing, ListingOption, amount
 
 if TYPE_CHECKING:
-    from harness.cache.entries import Entry
+    from harness.running.cache_contents import Entry
 
 app = typer.Typer(rich_markup_mode=None)
 _DAYS = 30
@@ -28,7 +28,7 @@ def summary(context: typer.Context, style: ListingOption = Listing.table) -> Non
     """Show, list or prune the cache of engines, calibrations and downloads."""
     if context.invoked_subcommand:
         return
-    from harness.cache.entries import list_entries
+    from harness.running.cache_contents import list_entries
 
     groups: dict[str, list[Entry]] = {}
     for entry in (entries := list_entries()):
@@ -43,7 +43,7 @@ def summary(context: typer.Context, style: ListingOption = Listing.table) -> Non
 @app.command("list")
 def list_(kinds: Kinds = None, style: ListingOption = Listing.table) -> None:
     """List each entry, the most recently used first."""
-    from harness.cache.entries import list_entries
+    from harness.running.cache_contents import list_entries
 
     _check(kinds)
     _list([entry for entry in list_entries() if not kinds or entry.kind in kinds], style)
@@ -65,25 +65,27 @@ def prune(
     style: ListingOption = Listing.table,
 ) -> None:
     """Remove entries. Downloads and data sets stay, unless --all or --kind asks for them."""
-    from harness.cache import entries
-    from harness.cache.users import alone
+    from harness.running import cache_contents
+    from harness.support.cache_locks import exclusive_lock
 
     _check(kinds)
     if everything and (older_than, max_size) != (None, None):
         raise typer.BadParameter("it takes no --older-than or --max-size", param_hint="--all")
     limit = None if max_size is None else _bytes(max_size)
     days = 0 if everything else _DAYS if older_than is None and limit is None else older_than
-    kinds = kinds or [kind for kind in entries.KINDS if everything or kind not in entries.FETCHED]
-    with nullcontext() if dry_run else alone():
-        chosen = entries.choose(entries.list_entries(), kinds, days, limit)
+    kinds = kinds or [
+        kind for kind in cache_contents.KINDS if everything or kind not in cache_contents.FETCHED
+    ]
+    with nullcontext() if dry_run else exclusive_lock():
+        chosen = cache_contents.choose(cache_contents.list_entries(), kinds, days, limit)
         for entry in () if dry_run else chosen:
-            entries.delete(entry)
+            cache_contents.delete(entry)
     _list(chosen, style, "would be removed from" if dry_run else "removed from")
 
 
 def _check(kinds: list[str] | None) -> None:
-    from harness.cache.entries import KINDS, LEFTOVERS
-    from harness.errors import InputError, suggest
+    from harness.running.cache_contents import KINDS, LEFTOVERS
+    from harness.support.errors import InputError, suggest
 
     for kind in set(kinds or ()) - {*KINDS, LEFTOVERS}:
         raise InputError(f"--kind {kind}: there is no such kind; {suggest(kind, [*KINDS, LEFTOVERS])}")
@@ -115,9 +117,9 @@ def _list(entries: list["Entry"], style: Listing, verb: str = "in") -> None:
 def _print(
     rows: Sequence[Mapping[str, object]], style: Listing, entries: list["Entry"], verb: str = "in"
 ) -> None:
-    from harness.console import say
-    from harness.files import cache_dir
     from harness.report.text import aligned
+    from harness.support.console import say
+    from harness.support.files import cache_dir
 
     if style is Listing.json:
         print(json.dumps(rows, indent=2))

@@ -34,16 +34,16 @@ def detect(
     size: SizeOption = None,
 ) -> None:
     """Detect objects on the CPU: draw and list the boxes, or print them as JSON."""
-    from harness.backends.base import Task
-    from harness.backends.onnxruntime import CpuDetector
-    from harness.console import progress, say
+    from harness.backends.base import Pipeline
+    from harness.backends.onnxruntime import SessionDetector
     from harness.data.classes import class_name, coco_names
     from harness.data.images import image_file, read_image
-    from harness.detect.postprocess import DISPLAY
-    from harness.experiment.inputs import import_checked
     from harness.experiment.loading import experiment_from_options
+    from harness.planning.inputs import import_checked
     from harness.report.drawing import save_drawing
     from harness.report.tables import plain_table
+    from harness.support.console import progress, say
+    from harness.tasks.boxes.postprocess import DISPLAY
 
     files = [image_file(path) for path in images]
     experiment = experiment_from_options(
@@ -54,8 +54,10 @@ def detect(
     checked, imported = import_checked(experiment.models[0])
     labels = checked.names or coco_names(checked.head.classes) or ()
     batch = checked.fixed_batch.batch if checked.fixed_batch else 1
-    task = Task(checked.preprocess, *checked.settle(experiment.postprocess, DISPLAY), batch)
-    detector = CpuDetector(imported.graph.SerializeToString(), task)
+    pipeline = Pipeline(
+        checked.preprocess, *checked.settle(experiment.postprocess, DISPLAY), batch, task=checked.task
+    )
+    detector = SessionDetector(imported.serialised(), pipeline)
 
     records, lines = [], []
     with progress("Detecting") as report:

@@ -2,14 +2,16 @@
 
 import json
 import re
-import shutil
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from harness.cli.options import Listing, ListingOption
-from harness.errors import is_full_disk
+from harness.support.errors import is_full_disk
+
+if TYPE_CHECKING:
+    from harness.experiment.schema import Experiment
 
 _GPU_NUMBERS = r" *\d{1,4} *(, *\d{1,4} *)*,?"
 _RESUMING = "Finished trials are kept, and the same command runs the rest."
@@ -17,16 +19,16 @@ _RESUMING = "Finished trials are kept, and the same command runs the rest."
 
 def init(folder: Annotated[Path, typer.Argument(metavar="DIR")] = Path()) -> None:
     """Write the shipped experiments to DIR/experiments/. Files that exist are kept."""
-    from harness.console import say
-    from harness.files import shipped_dir
+    from harness.support.console import say
+    from harness.support.files import create_file, shipped_dir
 
     target = folder / "experiments"
     target.mkdir(parents=True, exist_ok=True)
     for source in sorted(shipped_dir("experiments").glob("*.*")):
-        if (target / source.name).exists():
-            say(f"Kept {target / source.name}, which already exists")
+        if create_file(path := target / source.name, source.read_bytes()):
+            say(f"Wrote {path}")
         else:
-            say(f"Wrote {shutil.copyfile(source, target / source.name)}")
+            say(f"Kept {path}, which already exists")
     say(f"Next: harness run {target / 'quickstart.yaml'}")
 
 
@@ -46,7 +48,9 @@ def run(
         list[str] | None,
         typer.Option("--set", metavar="a.b=v", help="Change a key of the file. May be repeated."),
     ] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the file and list the trials.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Check the file, list the trials and estimate the time.")
+    ] = False,
     no_report: Annotated[bool, typer.Option("--no-report", help="Do not render the report.")] = False,
     style: ListingOption = Listing.table,
     redo_disturbed: Annotated[
@@ -62,27 +66,15 @@ def run(
     ] = None,
 ) -> None:
     """Run or resume a sweep, print its table and render its report."""
-    from harness.console import say
-    from harness.experiment import plan
     from harness.experiment.loading import load_experiment
-    from harness.experiment.runner import run_experiment
-    from harness.report.tables import format_rows, plain_table
-    from harness.results.rows import SETTINGS, load_rows
+    from harness.report.tables import format_rows
+    from harness.results.rows import load_rows
+    from harness.running.runner import run_experiment
+    from harness.support.console import output, say
 
     chosen, experiment = _gpus(gpus), load_experiment(file, overrides or ())
     if dry_run:
-        swept = {"size": experiment.sweep.size, "calibration": "int8" in experiment.sweep.precision}
-        swept["load"] = any(map(str, experiment.timing.loads))
-        names = [*SETTINGS, *filter(swept.get, swept)]
-        titles, cells = [*names, "status", "error"], []
-        for trial, reason in plan.dry_run(experiment):
-            settings = {**vars(trial), "size": str(trial.size), "load": str(trial.load) or None}
-            cells.append([*(settings[name] for name in names), "skipped" if reason else "planned", reason])
-        if style is Listing.json:
-            print(json.dumps([dict(zip(titles, row, strict=True)) for row in cells], indent=2))
-        else:
-            print(plain_table([*titles[:-1], "reason"], [[cell or "" for cell in row] for row in cells]))
-        return
+        return _dry_run(experiment, out, style)
 
     try:
         folder = run_experiment(experiment, out, redo_disturbed, chosen, ray)
@@ -94,13 +86,44 @@ def run(
             say(f"The disk is full. {_RESUMING} `harness cache prune` makes room.")
         raise
     rows = load_rows(folder)
-    print(format_rows(rows, style.value), flush=True)
+    output(format_rows(rows, style.value))
     say(f"Results: {folder}")
     if not no_report:
         from harness.report.freshness import refresh_report
 
         say(f"Report: {refresh_report(folder)}")
     raise typer.Exit(1 if "failed" in rows["status"] else 0)
+
+
+def _dry_run(experiment: "Experiment", out: Path | None, style: Listing) -> None:
+    from harness.experiment.axes import LABELLED
+    from harness.planning.hardware import find_platforms
+    from harness.planning.plan import Planner
+    from harness.report.tables import plain_table
+    from harness.results.rows import SETTINGS
+    from harness.running.outlook import outlook
+    from harness.running.runner import results_folder
+    from harness.support.console import say
+
+    planner = Planner(experiment, make=False)
+    trials = planner.preview(found := find_platforms(experiment.sweep.backend, required=False))
+    ahead = outlook(planner, found, results_folder(experiment, out))
+    optional = ("size", "calibration", "load", *LABELLED)
+    values = [{**vars(x), "size": x.size and str(x.size), "load": str(x.load) or None} for x, _ in trials]
+    swept = {"size": experiment.sweep.size, **{name: True for x, _ in trials for name in x.swept}}
+    swept |= {name: any(x[name] for x in values) for name in ("calibration", "load")}
+    names = [*SETTINGS, *filter(swept.get, optional)]
+    titles = [*names, "status", "error"]
+    cells = [
+        [*(settings[name] for name in names), "skipped" if reason else "planned", reason]
+        for settings, (_, reason) in zip(values, trials, strict=True)
+    ]
+    if style is Listing.json:
+        print(json.dumps([dict(zip(titles, row, strict=True)) for row in cells], indent=2))
+    else:
+        print(plain_table([*titles[:-1], "reason"], [["" if x is None else x for x in row] for row in cells]))
+    for line in ahead:
+        say(line)
 
 
 def _gpus(text: str | None) -> bool | list[int]:

@@ -49,9 +49,9 @@ def export(
     size: SizeOption = None,
 ) -> None:
     """Write an engine with the plugin inside, its ONNX, the plugin library and a note on its tensors."""
-    from harness.console import say
     from harness.experiment.loading import experiment_from_options
-    from harness.export import export as write_export
+    from harness.running.export import export as write_export
+    from harness.support.console import say
 
     deepstream = output is Output.deepstream
     profile = "static" if max_batch is None else {"min": 1, "opt": batch, "max": max_batch}

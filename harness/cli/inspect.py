@@ -18,9 +18,9 @@ def inspect(
     style: ListingOption = Listing.table,
 ) -> None:
     """List a model's layers, with their shapes, weights and FLOPs for one image."""
-    from harness.experiment.inputs import resolve_entry
     from harness.experiment.loading import experiment_from_options
-    from harness.models import format_of
+    from harness.models.formats import format_of
+    from harness.planning.inputs import resolve_entry
     from harness.report.tables import plain_table
 
     options = {"weights": weights, "layout": layout, "dialect": dialect, "size": size}

@@ -7,7 +7,6 @@ from typing import Annotated
 import typer
 
 from harness.cli.options import amount
-from harness.cli.score import score as score
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A results folder.")]
 Others = Annotated[list[Path] | None, typer.Argument(metavar="DIR", help="More, to be taken together.")]
@@ -45,10 +44,10 @@ def show(
     ] = False,
 ) -> None:
     """Print one row for each trial."""
-    from harness.console import say
     from harness.report.tables import format_rows
     from harness.results.best import UNDER_MS, WITHIN, best_rows
     from harness.results.rows import load_rows, with_distinct_names
+    from harness.support.console import output, say
 
     rows, asked = load_rows(folder, *others or (), superseded=superseded), (within, under) != (None, None)
     if best or asked:
@@ -57,7 +56,7 @@ def show(
         rows, missing = best_rows(rows, *((within, under) if asked else (WITHIN, UNDER_MS)))
         for line in missing:
             say(line)
-    print(format_rows(rows, style.value))
+    output(format_rows(rows, style.value))
 
 
 def compare(
@@ -78,12 +77,13 @@ def compare(
 ) -> None:
     """Say of each trial whether NEW is better or worse than OLD. Exit 1 if any is worse."""
     from harness.report.verdicts import format_comparisons
-    from harness.results import compare as judging
+    from harness.results import compare as comparing
     from harness.results.trials import Results
+    from harness.support.console import output
 
-    ap_tolerance = judging.AP_TOLERANCE if ap_tolerance is None else ap_tolerance
-    comparisons = judging.compare(Results(old), Results(new), latency_tolerance, ap_tolerance)
-    print(format_comparisons(comparisons, style.value))
+    ap_tolerance = comparing.AP_TOLERANCE if ap_tolerance is None else ap_tolerance
+    comparisons = comparing.compare(Results(old), Results(new), latency_tolerance, ap_tolerance)
+    output(format_comparisons(comparisons, style.value))
     raise typer.Exit(int(any(item.verdict == "worse" for item in comparisons)))
 
 
@@ -102,5 +102,6 @@ def report(
 ) -> None:
     """Render the notebooks, HTML, figures and tables under DIR/report/."""
     from harness.report.render import render_report
+    from harness.support.console import output
 
-    print(render_report(folder, *others or (), out=out, notebooks=notebooks))
+    output(str(render_report(folder, *others or (), out=out, notebooks=notebooks)))

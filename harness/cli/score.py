@@ -18,18 +18,19 @@ def score(
     classes: Annotated[bool, typer.Option("--classes", help="Add the AP of each class.")] = False,
 ) -> None:
     """Print the 12 COCO figures, over every image of the annotations."""
-    from harness.data.coco import read_annotations, read_detections
-    from harness.measure.accuracy import coco_scores
+    from harness.data.coco_results import read_detections
+    from harness.data.formats import read_annotations
+    from harness.tasks.boxes.matching import match
+    from harness.tasks.boxes.scores import scores_from_matches
 
     truth = read_annotations(annotations)
-    found = read_detections(detections, truth)
-    scores, listed = coco_scores(truth, found), []
+    matches = match(truth, read_detections(detections, truth))
+    scores, listed = scores_from_matches(matches), []
     if with_interval or classes:
-        from harness.measure.bootstrap import interval
-        from harness.measure.breakdown import break_down
-        from harness.measure.matching import match
+        from harness.tasks.boxes.bootstrap import interval
+        from harness.tasks.boxes.breakdown import break_down
 
-        accuracy = break_down(truth, match(truth, found))
+        accuracy = break_down(truth, matches)
         listed = accuracy.classes if classes else []
         if with_interval:
             ends = interval(scores["ap"] or 0, accuracy.resamples)[1:] if accuracy.resamples else (None, None)

@@ -1,43 +1,33 @@
 """The images that a precision is tuned on: a folder, or a file that lists them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-import numpy as np
-
-from harness.arrays import Floats
-from harness.data.coco import read_annotations
-from harness.data.images import ImageFile, image_file, read_batches
+from harness.data.annotations import Annotations
+from harness.data.images import ImageFile, image_file
 from harness.data.locating import locate_images
-from harness.detect.preprocess import Preprocess, tensor_from_image
-from harness.errors import InputError
-from harness.files import as_stored, file_digests, read_text, user_path
+from harness.support.errors import InputError
+from harness.support.files import as_stored, file_digests, read_text, user_path
 
 _SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
 
 
 @dataclass(frozen=True)
-class Sample:
+class CalibrationImages:
     files: Sequence[ImageFile]
 
     @cached_property
     def digests(self) -> list[str]:
         return file_digests(file.path for file in self.files)
 
-    def spread(self, count: int) -> "Sample":
+    def spread(self, count: int) -> "CalibrationImages":
         """Return at most this many, evenly spaced, since neighbours are often alike."""
-        return Sample([self.files[index] for index in _evenly(len(self.files), count)])
-
-    def batches(self, preprocess: Preprocess, batch: int = 1) -> Iterator[Floats]:
-        """Stream the network's inputs. The last batch is filled up with repeats."""
-        for images in read_batches(self.files, batch):
-            tensors = [tensor_from_image(image, preprocess) for image in images]
-            yield np.stack((tensors * batch)[:batch])
+        return CalibrationImages([self.files[index] for index in _evenly(len(self.files), count)])
 
 
-def find_sample(source: Path, count: int) -> Sample:
+def find_calibration_images(source: Path, count: int) -> CalibrationImages:
     if source.is_dir():
         found = (path for path in source.rglob("*") if path.suffix.lower() in _SUFFIXES)
         paths = sorted(path for path in found if not any(x[0] == "." for x in path.relative_to(source).parts))
@@ -48,16 +38,15 @@ def find_sample(source: Path, count: int) -> Sample:
         raise InputError(f"{source}: the calibration images do not exist")
     if not paths:
         raise InputError(f"{source}: there are no calibration images in it")
-    return Sample([image_file(paths[index]) for index in _evenly(len(paths), count)])
+    return CalibrationImages([image_file(paths[index]) for index in _evenly(len(paths), count)])
 
 
-def held_out_sample(annotations: Path, folder: Path, limit: int, count: int) -> Sample:
+def held_out_images(truth: Annotations, folder: Path, limit: int, count: int) -> CalibrationImages:
     """Take from the images that a data set's limit leaves out."""
-    truth = read_annotations(annotations)
     if not (rest := [record for record in truth.images[limit:] if "file_name" in record]):
-        raise InputError(f"{annotations}: a limit of {limit} leaves no images for calibration")
+        raise InputError(f"{truth.path}: a limit of {limit} leaves no images for calibration")
     chosen = [rest[index] for index in _evenly(len(rest), count)]
-    return Sample(list(map(image_file, locate_images(truth, chosen, folder))))
+    return CalibrationImages(list(map(image_file, locate_images(truth, chosen, folder))))
 
 
 def _listed(source: Path, line: str) -> Path:

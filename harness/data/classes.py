@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
+from unicodedata import normalize
 
-from harness.console import warn
-from harness.data.coco import Annotations
-from harness.errors import InputError
-from harness.files import read_text
+from harness.data.annotations import Annotations
+from harness.support.console import warn
+from harness.support.errors import InputError
+from harness.support.files import read_text
 
 COCO_NAMES = (
     "person", "bicycle", "car", "motorcycle", "airplane", "bus", "train", "truck", "boat",
@@ -89,7 +90,7 @@ def match_categories(
 
 @cache  # Matching compares every class with every category.
 def _plain(name: str) -> str:
-    plain = "".join(filter(str.isalnum, name.casefold()))
+    plain = "".join(filter(str.isalnum, normalize("NFKC", name).casefold()))
     return _DARKNET_SPELLINGS.get(plain, plain)
 
 

@@ -1,36 +1,16 @@
-"""COCO-format annotation and detection files, checked as they are read."""
+"""COCO's annotations. Every data format is brought to this form, and checked in it."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated
 
-import numpy as np
-from numpy.typing import NDArray
-from pydantic import Field, FiniteFloat, TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 from typing_extensions import NotRequired, TypedDict
 
-from harness.console import warn
-from harness.errors import InputError
-from harness.files import read_json
-
-ImageId = int | str
-Bbox = Annotated[list[FiniteFloat], Field(min_length=4, max_length=4)]
-
-
-class ImageRecord(TypedDict):
-    id: ImageId
-    file_name: NotRequired[str]
-    width: NotRequired[int | None]
-    height: NotRequired[int | None]
-
-
-class BoxRecord(TypedDict):
-    image_id: ImageId
-    category_id: int
-    bbox: Bbox
-    area: NotRequired[FiniteFloat | None]
-    iscrowd: NotRequired[bool | None]
+from harness.data.annotations import Annotations, BoxRecord, ImageId, ImageRecord
+from harness.support.console import warn
+from harness.support.errors import InputError
+from harness.support.files import first_fault, read_json
 
 
 class _Category(TypedDict):
@@ -39,45 +19,25 @@ class _Category(TypedDict):
     supercategory: NotRequired[object]
 
 
-class _AnnotationFile(TypedDict):
+class CocoContent(TypedDict):
     images: list[ImageRecord]
     annotations: list[BoxRecord]
     categories: list[_Category]
 
 
-class _Detection(TypedDict):
-    image_id: ImageId
-    category_id: int
-    bbox: Bbox
-    score: FiniteFloat
+def read_coco(path: Path) -> Annotations:
+    return _checked(path, read_json(path, TypeAdapter(CocoContent), "not a COCO annotation file"))
 
 
-@dataclass(frozen=True)
-class Annotations:
-    path: Path
-    images: list[ImageRecord]
-    """In id order, in which COCO's evaluation breaks ties between scores."""
-    boxes: list[BoxRecord]
-    categories: dict[int, str]
-    parents: frozenset[int] = frozenset()
-    """Categories that have no objects and only group others. Roboflow adds one."""
-
-    def first(self, count: int | None) -> "Annotations":
-        images = self.images[:count]
-        ids = {image["id"] for image in images}
-        return replace(self, images=images, boxes=[box for box in self.boxes if box["image_id"] in ids])
-
-    def positions(self) -> dict[ImageId, int]:
-        return {image["id"]: index for index, image in enumerate(self.images)}
+def annotations_from_coco(path: Path, content: object) -> Annotations:
+    """Take `images`, `annotations` and `categories` as a COCO file has them. Errors name `path`."""
+    try:
+        return _checked(path, TypeAdapter(CocoContent).validate_python(content))
+    except ValidationError as error:
+        raise InputError(f"{path}: {first_fault(error)}") from None
 
 
-def annotated_size(record: ImageRecord) -> tuple[int, int] | None:
-    width, height = record.get("width"), record.get("height")
-    return (width, height) if width and height else None
-
-
-def read_annotations(path: Path) -> Annotations:
-    content = read_json(path, TypeAdapter(_AnnotationFile), "not a COCO annotation file")
+def _checked(path: Path, content: CocoContent) -> Annotations:
     images = sorted(content["images"], key=lambda image: (isinstance(image["id"], str), image["id"]))
     if not images:
         raise InputError(f"{path}: it lists no images")
@@ -92,33 +52,45 @@ def read_annotations(path: Path) -> Annotations:
         if box["image_id"] not in positions:
             raise InputError(
                 f"{path}: annotations[{index}] has image_id {box['image_id']!r}, which is not listed"
+                + other_spelling(box["image_id"], positions)
             )
         if box["category_id"] not in categories:
             raise InputError(
                 f"{path}: annotations[{index}] has category_id {box['category_id']}, which is not listed"
             )
-    if inverted := [index for index, box in enumerate(annotations.boxes) if min(box["bbox"][2:]) < 0]:
-        warn(f"{path}: {len(inverted)} boxes, such as annotations[{inverted[0]}], have a negative side")
+    _turn_forwards(annotations)
     return annotations
 
 
-def _parents(content: _AnnotationFile) -> frozenset[int]:
+def other_spelling(image: ImageId, known: Iterable[ImageId]) -> str:
+    """Return the end of an error message, if the id is known as text but given as a number, or vice versa."""
+    digits = str(image).strip().removesuffix(".0").lstrip("0")
+    for other in known:
+        if type(other) is not type(image) and str(other).strip().lstrip("0") == digits:
+            given, listed = ("text", "a number") if isinstance(image, str) else ("a number", "text")
+            return f": this id is {given}, but the image's is {listed}, {other!r}. Write both the same way"
+    return ""
+
+
+def _turn_forwards(annotations: Annotations) -> None:
+    """A box that was dragged backwards has negative sides, and an outline drawn backwards a negative area."""
+    mended = []
+    for index, box in enumerate(annotations.boxes):
+        (x, y, width, height), area = box["bbox"], box.get("area") or 0
+        if min(width, height, area) < 0:
+            box["bbox"] = [x + min(width, 0), y + min(height, 0), abs(width), abs(height)]
+            if area < 0:
+                box["area"] = abs(width * height)
+            mended.append(index)
+    if mended:
+        warn(
+            f"{annotations.path}: {len(mended)} boxes, such as annotations[{mended[0]}], have a negative "
+            "side or area. They count as the rectangles between their corners, unlike in pycocotools"
+        )
+
+
+def _parents(content: CocoContent) -> frozenset[int]:
     used, categories = {box["category_id"] for box in content["annotations"]}, content["categories"]
     groups = {str(x["supercategory"]) for x in categories if x["id"] in used and "supercategory" in x}
     tops = (x for x in categories if x.get("name") in groups and x.get("supercategory") != x.get("name"))
     return frozenset(x["id"] for x in tops) - used
-
-
-def read_detections(path: Path, annotations: Annotations) -> NDArray[np.float64]:
-    """Return a COCO results file as rows of image position, x, y, width, height, score, category id."""
-    positions = annotations.positions()
-    rows = []
-    for index, item in enumerate(read_json(path, TypeAdapter(list[_Detection]), "not a COCO results file")):
-        if item["image_id"] not in positions:
-            raise InputError(
-                f"{path}: [{index}] has image_id {item['image_id']!r}, not in {annotations.path}"
-            )
-        rows.append([positions[item["image_id"]], *item["bbox"], item["score"], item["category_id"]])
-    if unknown := sorted({row[-1] for row in rows} - set(annotations.categories)):
-        warn(f"{path}: ignoring category ids {unknown[:12]}, which are not in {annotations.path}")
-    return np.array(rows, np.float64).reshape(-1, 7)

@@ -6,13 +6,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-from harness.console import progress, warn
-from harness.data.coco import Annotations, annotated_size, read_annotations
+from harness.data.annotations import Annotations, annotated_size
+from harness.data.formats import read_annotations
 from harness.data.headers import Header, read_header
 from harness.data.images import ImageFile, checked_file, upright_by_size
 from harness.data.locating import locate_images
-from harness.errors import InputError
-from harness.files import content_key, file_digest, file_digests
+from harness.support.console import progress, warn
+from harness.support.errors import InputError
+from harness.support.files import FILES_AT_ONCE, content_key, file_digest, file_digests
+from harness.support.waiting import map_in_threads
 
 Orientation = Literal["auto", "exif", "stored"]
 
@@ -65,15 +67,18 @@ def load_dataset(
     limit: int | None = None,
     allow_gpu: bool = True,
     orientation: Orientation = "auto",
+    format_name: str | None = None,
 ) -> Dataset:
-    annotations = read_annotations(annotations_path).first(limit)
+    annotations = read_annotations(annotations_path, format_name).first(limit)
     paths, headers = locate_images(annotations, annotations.images, folder), []
     with progress("Checking images") as report:
-        for path in paths:
-            headers.append(read_header(path))
+        for header in map_in_threads(read_header, paths, FILES_AT_ONCE):
+            headers.append(header)
             report("", len(headers), len(paths))
         upright = _orientations(annotations, headers, orientation)
-        return Dataset(annotations, [checked_file(*x, allow_gpu) for x in zip(headers, upright, strict=True)])
+        pairs = zip(headers, upright, strict=True)
+        files = map_in_threads(lambda pair: checked_file(*pair, allow_gpu), pairs, FILES_AT_ONCE)
+        return Dataset(annotations, list(files))
 
 
 def _orientations(annotations: Annotations, headers: Sequence[Header], asked: Orientation) -> list[bool]:

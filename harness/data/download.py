@@ -8,11 +8,15 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from harness.cache.seals import is_intact, mark_used, sealed
-from harness.cache.users import in_use
-from harness.console import Reporter, progress, say, warn
-from harness.errors import InputError
-from harness.files import cache_dir, file_digest, remove, staged, temporary_in, user_path
+from harness.support.cache_checksums import is_intact, mark_used, staged_entry
+from harness.support.cache_locks import shared_lock
+from harness.support.console import Reporter, progress, say, warn
+from harness.support.errors import InputError, is_full_disk
+from harness.support.files import cache_dir, file_digest, remove, staged, temporary_in, user_path
+
+
+class DownloadError(InputError):
+    """No source gave the file."""
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,8 @@ class Download:
     sha256: str
     equivalents: tuple[str, ...] = ()
     """Checksums of other copies in circulation that differ only in white space."""
+    mirrors: tuple[str, ...] = ()
+    """Tried in turn after `url`. The checksum makes any source safe."""
 
     @property
     def name(self) -> str:
@@ -34,9 +40,20 @@ def find_local(name: str) -> Iterator[Path]:
             yield from sorted(user_path(entry).absolute().glob(pattern))
 
 
+def is_at_hand(download: Download) -> bool:
+    """Whether `fetch` would download nothing."""
+    paths = filter(Path.is_file, [*find_local(download.name), cache_dir("downloads") / download.name])
+    return any(file_digest(path) in (download.sha256, *download.equivalents) for path in paths)
+
+
+def is_unpacked(name: str) -> bool:
+    """Whether a data set's file or folder is there, so that nothing has to be fetched or made."""
+    return any(find_local(name)) or is_intact(cache_dir("data") / name)
+
+
 def fetch(download: Download) -> Path:
     target = cache_dir("downloads") / download.name
-    with in_use(), FileLock(target.with_name(f".{target.name}.lock")):
+    with shared_lock(), FileLock(target.with_name(f".{target.name}.lock")):
         for path in filter(Path.is_file, [*find_local(download.name), target]):
             if file_digest(path) in (download.sha256, *download.equivalents):
                 mark_used(target)
@@ -61,7 +78,11 @@ def fetch_unpacked(archive: Download, member: str) -> Path:
 def _unpack(archive: Path, member: str, target: Path) -> None:
     scratch = temporary_in(target.parent)
     try:
-        with sealed(target) as temporary, zipfile.ZipFile(archive) as packed, progress(target.name) as report:
+        with (
+            staged_entry(target) as temporary,
+            zipfile.ZipFile(archive) as packed,
+            progress(target.name) as report,
+        ):
             wanted = [item for item in packed.namelist() if f"{item}/".startswith(f"{member}/")]
             for done, item in enumerate(wanted):
                 packed.extract(item, scratch)
@@ -89,25 +110,30 @@ class _Bar:
 
 
 def _download(download: Download, target: Path) -> None:
-    import pooch
-
-    say(f"Downloading {download.url}")
-    with staged(target) as temporary, progress(download.name) as report:
+    faults = []
+    for url in (download.url, *download.mirrors):
         try:
-            pooch.HTTPDownloader(_Bar(report), chunk_size=1 << 18, timeout=30)(
-                download.url, str(temporary), None
-            )
-        except OSError as error:  # The errors of requests are among these.
-            status = getattr(getattr(error, "response", None), "status_code", None)
-            cause = f"HTTP status {status}" if status else error.strerror or type(error).__name__
-            raise InputError(_advice(download, target, cause)) from None
-        if (digest := file_digest(temporary)) != download.sha256:
-            cause = f"wrong checksum: SHA-256 {digest} instead of {download.sha256}"
-            raise InputError(_advice(download, target, cause))
-
-
-def _advice(download: Download, target: Path, cause: str) -> str:
-    return (
-        f"{download.name}: could not download {download.url} ({cause}). "
+            return _download_from(url, download.sha256, target)
+        except DownloadError as error:
+            faults.append(f"{url} ({error})")
+    raise DownloadError(
+        f"{download.name}: could not download {' or '.join(faults)}. "
         f"Get the file another way and put it in {target.parent}, or in a folder listed in HARNESS_DATA"
     )
+
+
+def _download_from(url: str, sha256: str, target: Path) -> None:
+    import pooch
+
+    say(f"Downloading {url}")
+    with staged(target) as temporary, progress(target.name) as report:
+        try:
+            pooch.HTTPDownloader(_Bar(report), chunk_size=1 << 18, timeout=30)(url, str(temporary), None)
+        except OSError as error:  # The errors of requests are among these.
+            if is_full_disk(error):
+                raise
+            status = getattr(getattr(error, "response", None), "status_code", None)
+            cause = f"HTTP status {status}" if status else error.strerror or type(error).__name__
+            raise DownloadError(cause) from None
+        if (digest := file_digest(temporary)) != sha256:
+            raise DownloadError(f"wrong checksum: SHA-256 {digest} instead of {sha256}")

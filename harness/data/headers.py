@@ -2,23 +2,21 @@
 
 import os
 import struct
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import PIL.Image
+from PIL.ExifTags import Base as Tag
 
-from harness.errors import InputError
-from harness.limits import IMAGE_PIXELS
+from harness.support.errors import InputError
+from harness.support.limits import IMAGE_PIXELS
 
-_ORIENTATION, _TIFF_WIDTH, _TIFF_HEIGHT = 0x0112, 256, 257
 _ENDINGS = {"JPEG": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
+_TAIL = 4096
 _TOO_LARGE = f"it has more than the limit of {IMAGE_PIXELS:,} pixels"
-
-warnings.filterwarnings("ignore", category=PIL.Image.DecompressionBombWarning)  # It starts at half the limit.
 
 
 @dataclass(frozen=True)
@@ -31,7 +29,7 @@ class Header:
     ordinary_jpeg: bool
     """Grey or YCbCr."""
     cut_short: bool
-    """It does not end as its format should. Some cameras append data, so only decoding can tell."""
+    """Its format's end marker is not near the end, so only decoding can tell whether it is whole."""
 
     @property
     def upright(self) -> tuple[int, int]:
@@ -41,10 +39,17 @@ class Header:
 def read_header(path: Path) -> Header:
     with opened(path) as image, path.open("rb") as file:
         tags = getattr(image, "tag_v2", None)  # Pillow gives a TIFF's size as turned.
-        stored = (tags[_TIFF_WIDTH], tags[_TIFF_HEIGHT]) if tags else image.size
-        ending = _ENDINGS.get(image.format or "", b"")
-        file.seek(-len(ending), os.SEEK_END)
-        return Header(path, stored, orientation_of(image, path), _is_ordinary(image), file.read() != ending)
+        stored = (tags[Tag.ImageWidth], tags[Tag.ImageLength]) if tags else image.size
+        cut_short = not _has_ending(image, file)
+        return Header(path, stored, orientation_of(image, path), _is_ordinary(image), cut_short)
+
+
+def _has_ending(image: Any, file: IO[bytes]) -> bool:
+    """Some cameras append data. A thumbnail's marker stands before the pixels, where Pillow has stopped."""
+    if image.format not in _ENDINGS:
+        return True
+    file.seek(max(image.fp.tell(), file.seek(0, os.SEEK_END) - _TAIL))
+    return _ENDINGS[image.format] in file.read()
 
 
 def _is_ordinary(image: Any) -> bool:
@@ -55,26 +60,13 @@ def _is_ordinary(image: Any) -> bool:
 
 
 def orientation_of(image: PIL.Image.Image, path: Path) -> int:
-    """Ask before the image is loaded. Damaged EXIF counts as none, as it does in viewers."""
+    """Ask before a TIFF is loaded. Damaged EXIF counts as none, as it does in viewers."""
+    if image.format == "PNG" and b"eXIf" not in path.read_bytes():
+        return 1  # Pillow would decode all of it, in case EXIF follows the pixels.
     with suppress(SyntaxError, ValueError, struct.error):
-        if image.format == "PNG":  # Pillow would decode all of it to look for EXIF behind the pixels.
-            (exif := PIL.Image.Exif()).load(_png_exif(path))
-        else:
-            exif = image.getexif()
-        if (value := exif.get(_ORIENTATION, 1)) in range(1, 9):
+        if (value := image.getexif().get(Tag.Orientation, 1)) in range(1, 9):
             return int(value)
     return 1
-
-
-def _png_exif(path: Path) -> bytes:
-    with path.open("rb") as file:
-        file.seek(8)
-        while len(start := file.read(8)) == 8 and start[4:].isalpha():
-            length = int.from_bytes(start[:4], "big")
-            if start[4:] == b"eXIf":
-                return file.read(min(length, 1 << 20))
-            file.seek(length + 4, os.SEEK_CUR)
-    return b""
 
 
 @contextmanager

@@ -8,21 +8,13 @@ from pathlib import Path
 
 import numpy as np
 import PIL.Image
+import PIL.ImageOps
+from PIL.ExifTags import Base as Tag
 
-from harness.arrays import Image
 from harness.data.headers import Header, opened, orientation_of, read_header
-from harness.errors import InputError
+from harness.support.arrays import Image
+from harness.support.errors import InputError
 
-_TURNS = {
-    2: PIL.Image.Transpose.FLIP_LEFT_RIGHT,
-    3: PIL.Image.Transpose.ROTATE_180,
-    4: PIL.Image.Transpose.FLIP_TOP_BOTTOM,
-    5: PIL.Image.Transpose.TRANSPOSE,
-    6: PIL.Image.Transpose.ROTATE_270,
-    7: PIL.Image.Transpose.TRANSVERSE,
-    8: PIL.Image.Transpose.ROTATE_90,
-}
-"""What makes an image upright, by its EXIF orientation."""
 _READ_AHEAD = 16
 
 
@@ -60,11 +52,15 @@ def checked_file(header: Header, upright: bool, allow_gpu: bool) -> ImageFile:
 def read_image(file: ImageFile) -> Image:
     with opened(file.path) as image:
         orientation = orientation_of(image, file.path)
-        if image.format == "TIFF":  # Pillow turns these as it loads them.
-            turn = None if file.upright else _TURNS.get({6: 8, 8: 6}.get(orientation, orientation))
-        else:
-            turn = _TURNS.get(orientation) if file.upright else None
-        return _rgb(image if turn is None else image.transpose(turn))
+        if image.format == "TIFF":  # Pillow turns these as it loads them, which may have to be undone.
+            orientation = 1 if file.upright else {6: 8, 8: 6}.get(orientation, orientation)
+        elif not file.upright:
+            orientation = 1
+        if orientation == 1:
+            return _rgb(image)
+        bare = PIL.Image.fromarray(_rgb(image))  # Turning writes the EXIF again, which odd tags can fail.
+        bare.getexif()[Tag.Orientation] = orientation
+        return np.asarray(PIL.ImageOps.exif_transpose(bare))
 
 
 def _rgb(image: PIL.Image.Image) -> Image:

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
-from harness.console import warn
-from harness.data.coco import Annotations, ImageRecord
-from harness.errors import InputError
-from harness.files import as_stored
+from harness.data.annotations import Annotations, ImageRecord
+from harness.support.console import warn
+from harness.support.errors import InputError
+from harness.support.files import as_stored
 
 _exists = os.path.exists  # Unlike Path's, it accepts any name.
 

@@ -7,11 +7,13 @@ import PIL.Image
 import PIL.ImageDraw
 from filelock import FileLock
 
-from harness.arrays import Image
-from harness.cache.seals import is_intact, sealed
-from harness.files import cache_dir, write_json
+from harness.support.arrays import Image
+from harness.support.cache_checksums import is_intact, staged_entry
+from harness.support.files import cache_dir, write_json
 
 CLASS_NAMES = ("circle", "square", "triangle")
+FOLDER = "shapes-1"
+"""In the cache. It needs a new name for every change to the drawing."""
 COUNT = 200
 """Seeds 0 to COUNT - 1 make the evaluation set. Training must use others."""
 
@@ -55,11 +57,11 @@ def draw_scene(seed: int) -> tuple[Image, list[tuple[int, Box]]]:
 
 def scene_files() -> tuple[Path, Path]:
     """Return the annotation file and image folder of the evaluation set, drawing it on first use."""
-    folder = cache_dir("data") / "shapes-1"  # A new name for every change to the drawing.
+    folder = cache_dir("data") / FOLDER
     annotations = folder / "instances.json"
     with FileLock(folder.with_suffix(".lock")):
         if not is_intact(folder):
-            with sealed(folder) as temporary:
+            with staged_entry(folder) as temporary:
                 temporary.mkdir()
                 _write_scenes(temporary, annotations.name)
     return annotations, folder

@@ -1,1 +1,1 @@
-"""Experiments: their schema, their expansion into trials, and running those."""
+"""The experiment file: its schema, its sweep axes and its loading."""

@@ -7,13 +7,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from harness.console import warn
-from harness.errors import InputError
 from harness.experiment.model_entry import ModelEntry
-from harness.files import user_path
-from harness.models.limits import MAX_TEXT_BYTES, require_sides
-from harness.models.model import Size
 from harness.models.reading import read_model_file
+from harness.support.console import warn
+from harness.support.errors import InputError
+from harness.support.files import user_path
+from harness.support.limits import MAX_TEXT_BYTES, require_sides
+from harness.tasks.preprocess import Size
 
 _KIND = "a DeepStream config"
 _MAX_NUMBER = 1e15

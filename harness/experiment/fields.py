@@ -1,7 +1,7 @@
 """The kinds of value that an experiment file holds, and the base of its mappings."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -19,11 +19,12 @@ from pydantic import (
 )
 from pydantic_core import PydanticCustomError
 
-from harness.errors import suggest
 from harness.experiment.yaml_text import as_written
-from harness.files import as_stored, user_path
-from harness.models.limits import MAX_SIDE
-from harness.models.model import Size
+from harness.support.errors import InputError, suggest
+from harness.support.files import as_stored, user_path
+from harness.support.limits import MAX_SIDE
+from harness.support.registry import Registry
+from harness.tasks.preprocess import Size
 
 Item = TypeVar("Item")
 _SIZE_SCHEMA = {"type": "string", "pattern": "^[0-9]+( ?[xX] ?[0-9]+)?$"}
@@ -34,7 +35,7 @@ def located(path: Path, info: ValidationInfo) -> Path:
     return as_stored((folder / user_path(path)).absolute())
 
 
-def _listed(value: object) -> object:
+def as_list(value: Any) -> Sequence[Any]:
     return value if isinstance(value, list | tuple) and not isinstance(value, Size) else [value]
 
 
@@ -59,6 +60,30 @@ def spelt(spellings: Mapping[str, str]) -> BeforeValidator:
     return BeforeValidator(lambda value: spellings.get(str(lowered(value)), lowered(value)))
 
 
+def validating(function: Callable[[Any], Item]) -> Callable[[Any], Item]:
+    """Let pydantic add the file and line to a function's `InputError`."""
+
+    def validate(value: object) -> Item:
+        try:
+            return function(value)
+        except InputError as error:
+            raise ValueError(str(error)) from None
+
+    return validate
+
+
+def name_in(table: Registry[Any], *others: str) -> object:
+    """Return the type of a name in a table that other packages can add to."""
+
+    def check(name: str) -> str:
+        if name not in others:
+            table[name]
+        return name
+
+    choices = Field(json_schema_extra=lambda schema: schema.update(enum=[*others, *table]))
+    return Annotated[Word[str], AfterValidator(validating(check)), choices]
+
+
 def _size(value: object) -> Size:
     match = re.fullmatch(r"(\d{1,9})(?: ?x ?(\d{1,9}))?", str(value), re.IGNORECASE)
     size = Size(int(match[1]), int(match[2] or match[1])) if match else Size(0, 0)
@@ -72,7 +97,7 @@ def _size(value: object) -> Size:
 Text = Annotated[str, BeforeValidator(as_written)]
 Name = Annotated[str, Field(min_length=1), BeforeValidator(as_written)]
 Location = Annotated[Path, BeforeValidator(as_written), AfterValidator(located)]
-Several = Annotated[list[Item], BeforeValidator(_listed), Field(min_length=1)]
+Several = Annotated[list[Item], BeforeValidator(as_list), Field(min_length=1)]
 Word = Annotated[Item, BeforeValidator(lowered)]
 Count = Annotated[int, Field(ge=1), BeforeValidator(_whole)]
 Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_not_boolean)]
@@ -98,4 +123,4 @@ class Settings(BaseModel):
 
     def given(self) -> dict[str, Any]:
         """Return the keys that were written out."""
-        return self.model_dump(exclude_unset=True, exclude_none=True)
+        return {key: value for key, value in self if key in self.model_fields_set}

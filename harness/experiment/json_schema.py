@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from harness import zoo
-from harness.experiment.schema import PRECISION_SPELLINGS, Experiment
-from harness.report import SHIPPED
+from harness.experiment.schema import SHIPPED, Experiment
+from harness.models import zoo
+from harness.passes.precisions import SPELLINGS
 
 Schema = dict[str, Any]
 _QUOTED = {"type": "string", "pattern": r"^\s*[-+]?[0-9_.]+([eE][-+]?[0-9]+)?\s*$"}
 _SPELLINGS = {
-    **PRECISION_SPELLINGS,
+    **SPELLINGS,
     "gray": "grey",
     "center": "centre",
     "min-max": "minmax",
@@ -22,11 +22,11 @@ _SHORTHANDS: dict[str, list[Schema]] = {
     "Timeout": [{"type": "number", "minimum": 0}, _QUOTED],
 }
 _MEANINGS = {
-    "annotations": "A COCO-format file.",
+    "annotations": "A COCO-format file, or one of a format that another package adds.",
     "backend": "auto is TensorRT if it can run, and else the CPU.",
     "batch": "Images in a batch.",
     "budget": "The AP that INT8 may lose before layers are kept in FP16.",
-    "build": "How TensorRT builds engines.",
+    "build": "How TensorRT builds engines. A list is swept.",
     "build_seconds": "Limit on building one engine. 0 is none.",
     "calibration": "The images and method for INT8.",
     "calibration_table": "A table that TensorRT's calibrator wrote.",
@@ -36,16 +36,16 @@ _MEANINGS = {
     "held_out": "Calibrate on images that the data set's limit leaves out.",
     "iou": "Suppress overlaps above this.",
     "jobs": "Engines to build side by side. Use 1 for figures that you publish.",
-    "layout": "How to read an ONNX model's outputs.",
+    "layout": "How to read an ONNX model's outputs: a name, or the fields of harness.Layout.",
     "limit": "Use the first images, in id order.",
     "max_detections": "For each image.",
     "models": "Each is a zoo name, a file name or a mapping.",
     "names": "Class names, or a file with one a line.",
     "optimization_level": "Lower builds sooner, but the engine may be slower.",
     "orientation": "Whether the images were labelled as their EXIF tag turns them, or as stored.",
-    "path": "Relative to this file.",
+    "path": "Relative to this file. A model's may be a glob.",
     "plugins": "Post-processing inside the engine, or attached behind it.",
-    "postprocess": "Thresholds. They win over what a model brings.",
+    "postprocess": "Thresholds. They win over what a model brings. A list is swept.",
     "precision": "fp32 turns TF32 off.",
     "profile": "dynamic is min 1, and opt = max = the largest batch.",
     "report": "The notebooks to render.",
@@ -93,7 +93,7 @@ def _forms(schema: Schema) -> list[Schema]:
         spelt = [*words, *(other for other, word in _SPELLINGS.items() if word in words)]
         either_case = ("".join(f"[{x}{x.upper()}]" if x.isalpha() else x for x in word) for word in spelt)
         return [{"enum": words}, {"type": "string", "pattern": f"^({'|'.join(either_case)})$"}]
-    if kind == "array":
+    if kind == "array" and "items" in plain:
         items = _forms(plain["items"])
         return [{**plain, "items": {"anyOf": items}}, *(items if "minItems" in plain else ())]
     if kind in ("integer", "number"):

@@ -10,13 +10,20 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from harness import limits
-from harness.errors import InputError, nearest
-from harness.experiment.schema import Experiment, dataset_shorthand, model_shorthand, timeout_shorthand
+from harness.experiment.model_entry import model_shorthand
+from harness.experiment.schema import Experiment, dataset_shorthand, notebook_shorthand, timeout_shorthand
 from harness.experiment.yaml_text import Lines, parse_yaml, unshared
-from harness.files import as_stored, read_text, user_path
+from harness.support import limits
+from harness.support.errors import InputError, nearest
+from harness.support.files import as_stored, read_text, user_path
 
 _MOST_ERRORS = 20
+_SHORTHANDS = {
+    "models": model_shorthand,
+    "dataset": dataset_shorthand,
+    "timeout": timeout_shorthand,
+    "report.notebooks": notebook_shorthand,
+}
 
 
 def load_experiment(
@@ -49,11 +56,6 @@ def _apply(content: dict[str, object], override: str) -> None:
     keys = dotted.strip().split(".")
     if not equals or not all(keys):
         raise InputError(f"--set {override}: expected KEY=VALUE, as in sweep.batch=[1,8]")
-    if isinstance(models := content.get("models"), list):
-        content["models"] = list(map(model_shorthand, models))
-    content["dataset"] = dataset_shorthand(content.get("dataset"))
-    content["timeout"] = timeout_shorthand(content.get("timeout"))
-
     node: Any = content
     for depth, key in enumerate(keys):
         slot: str | int = key
@@ -66,7 +68,17 @@ def _apply(content: dict[str, object], override: str) -> None:
             raise InputError(f"--set {override}: `{'.'.join(keys[:depth])}` has no item `{key}`")
         if depth == len(keys) - 1:
             node[slot] = parse_yaml(text, f"--set {override}")
+        else:
+            node[slot] = _written_out(node[slot], keys[: depth + 1], keys[depth + 1])
         node = node[slot]
+
+
+def _written_out(value: object, place: Sequence[str], following: str) -> object:
+    """Undo the shorthands that `--set` could not reach into: one item for a list, or a word for a mapping."""
+    if following == "0" and value != {} and not isinstance(value, list | tuple) and "parameters" not in place:
+        return [value]
+    shorthand = _SHORTHANDS.get(".".join(key for key in place if not key.isdecimal()))
+    return shorthand(value) if shorthand else value
 
 
 def _explain(detail: ErrorDetails, origin: str, lines: Lines, overrides: Sequence[str]) -> str:
@@ -99,4 +111,9 @@ def experiment_from_options(
 ) -> Experiment:
     """Validate a command's options for one model by the rules of the experiment file."""
     source: Any = model_shorthand(model)
-    return load_experiment({"models": [{**source, **entry}], **sections}, overrides, origin="options")
+    if str(layout := entry.get("layout")).lstrip().startswith("{"):
+        entry = {**entry, "layout": parse_yaml(str(layout), "--layout")}
+    experiment = load_experiment({"models": [{**source, **entry}], **sections}, overrides, origin="options")
+    if (count := len(experiment.models)) > 1:
+        raise InputError(f"{model}: this command takes one model, but the pattern matches {count} files")
+    return experiment

@@ -6,12 +6,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from harness import zoo
-from harness.detect.preprocess import Interpolation, Preprocess
-from harness.errors import InputError, suggest
+from harness.experiment.axes import MaxDetections, section_base
 from harness.experiment.fields import (
     Count,
-    Fraction,
     InputSize,
     Location,
     Name,
@@ -23,10 +20,12 @@ from harness.experiment.fields import (
     located,
     spelt,
 )
-from harness.models.limits import MAX_DETECTIONS
+from harness.experiment.layout_entry import LayoutEntry
+from harness.models import zoo
 from harness.models.model import Dialect
+from harness.support.errors import InputError, suggest
+from harness.tasks.preprocess import Interpolation, Preprocess
 
-MaxDetections = Annotated[Count, Field(le=MAX_DETECTIONS)]
 _Spelt = spelt({"gray": "grey", "center": "centre"})
 
 
@@ -65,14 +64,9 @@ class PreprocessEntry(Settings):
         return replace(usual, **{key: value for key, value in changes.items() if value is not None})
 
 
-class ModelPostprocess(Settings):
+class ModelPostprocess(section_base("postprocess", defaults=False)):  # type: ignore[misc]
     """For one model. It wins over the experiment's `postprocess`, and over what the model stores."""
 
-    score: Fraction | None = None
-    iou: Fraction | None = None
-    max_detections: MaxDetections | None = None
-    multi_label: bool | None = None
-    class_agnostic: bool | None = None
     use_regular_nms: bool | None = None
     detections_per_class: MaxDetections | None = None
     max_classes_per_detection: Annotated[Count, Field(le=1000)] | None = None
@@ -83,7 +77,7 @@ class ModelEntry(Settings):
     path: Location | None = None
     weights: Literal["random"] | Path | None = None
     dialect: Word[Dialect] | None = None
-    layout: str | None = None
+    layout: LayoutEntry | None = None
     size: InputSize | None = None
     names: list[Text] | Path | None = None
     category_ids: list[int] | None = None
@@ -123,6 +117,6 @@ class ModelEntry(Settings):
 def model_shorthand(value: object) -> object:
     """Expand a bare zoo name or file name."""
     if isinstance(value, str | Path):
-        is_file = value not in zoo.MODELS and Path(value).suffix[1:].isalpha()
+        is_file = value not in zoo.MODELS and (Path(value).suffix[1:].isalpha() or "*" in str(value))
         return {"path" if is_file else "name": value}
     return value

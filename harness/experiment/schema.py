@@ -1,24 +1,20 @@
 """The keys of an experiment file."""
 
+import math
 from collections import Counter
-from collections.abc import Mapping
-from itertools import product, starmap
+from itertools import product
 from keyword import iskeyword
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_validator
 
-from harness import limits, zoo
-from harness.backends.base import BackendName, BuildOptions
-from harness.child import Limit
 from harness.data.dataset import Orientation
-from harness.detect.head import Thresholds
-from harness.errors import suggest
+from harness.data.formats import DATA_FORMATS
+from harness.experiment.axes import AXES, Axis, section_base
 from harness.experiment.fields import (
     Count,
     Fraction,
-    InputSize,
     Location,
     Name,
     Number,
@@ -26,23 +22,28 @@ from harness.experiment.fields import (
     Settings,
     Several,
     Word,
-    lowered,
-    spelt,
+    as_list,
+    name_in,
 )
-from harness.experiment.model_entry import MaxDetections
-from harness.experiment.model_entry import ModelEntry as ModelEntry
-from harness.experiment.model_entry import model_shorthand as model_shorthand
-from harness.measure.timing import Load, StoppingRule
-from harness.models.limits import MAX_BATCH
-from harness.precision import Precision
-from harness.precision.ranges import Method
-from harness.report import SHIPPED
+from harness.experiment.model_entry import ModelEntry, model_shorthand
+from harness.experiment.patterns import entries_from_pattern
+from harness.measure.timing import StoppingRule
+from harness.models import zoo
+from harness.passes.precisions import QUANTISED
+from harness.support import limits
+from harness.support.child import TimeLimit
+from harness.support.errors import suggest
+
+SHIPPED = ("comparison", "precision", "batch", "latency", "accuracy", "int8")
+"""The notebooks that come with harness."""
+_FormatName = name_in(DATA_FORMATS)
 
 
 class DatasetEntry(Settings):
     name: str | None = None
     annotations: Location | None = None
     images: Location | None = None
+    format: _FormatName | None = None  # type: ignore[valid-type]
     limit: Count | None = None
     decoder: Word[Literal["auto", "cpu"]] = "auto"
     orientation: Word[Orientation] = "auto"
@@ -61,79 +62,29 @@ def dataset_shorthand(value: object) -> object:
     return {"name": value} if isinstance(value, str) else value
 
 
-def _method(value: object) -> object:
-    """Accept min-max for minmax."""
-    return value.lower().replace("-", "").replace("_", "") if isinstance(value, str) else value
-
-
-MethodEntry = Annotated[Literal[Method, "tensorrt"], BeforeValidator(_method)]
-
-
-class Calibration(Settings):
+class Calibration(section_base("calibration")):  # type: ignore[misc]
     images: Location | None = None
     held_out: bool = False
     count: Count = 200
-    method: Several[MethodEntry] = ["entropy"]
     percentile: Annotated[Number, Field(gt=0, le=100)] = 99.999
     budget: Fraction = 0.01
     equalise: bool = True
     split_activations: Word[Literal["auto"]] | bool = "auto"
 
 
-class Postprocess(Settings):
-    score: Fraction = Thresholds.score
-    iou: Fraction = Thresholds.iou
-    max_detections: MaxDetections = Thresholds.max_detections
-    multi_label: bool = Thresholds.multi_label
-    class_agnostic: bool = Thresholds.class_agnostic
+class Postprocess(section_base("postprocess")):  # type: ignore[misc]
+    pass
 
 
-class ProfileRange(Settings):
-    min: Count
-    opt: Count
-    max: Count
-
-    @model_validator(mode="after")
-    def _ordered(self) -> "ProfileRange":
-        if not self.min <= self.opt <= self.max:
-            raise ValueError(f"needs min <= opt <= max, but they are {self.min}, {self.opt} and {self.max}")
-        return self
+class Sweep(section_base("sweep")):  # type: ignore[misc]
+    pass
 
 
-def _profile(value: object) -> object:
-    if isinstance(value, Mapping | ProfileRange):
-        return ProfileRange.model_validate(value)
-    if lowered(value) not in ("static", "dynamic"):
-        raise ValueError(f"should be static, dynamic or {{min: , opt: , max: }}, not {value!r}")
-    return lowered(value)
+class Build(section_base("build")):  # type: ignore[misc]
+    pass
 
 
-ProfileEntry = Annotated[Literal["static", "dynamic"] | ProfileRange, BeforeValidator(_profile)]
-BackendEntry = Literal["auto", BackendName]
-Mounting = Literal["auto", "engine", "attached"]
-PRECISION_SPELLINGS = {
-    **dict.fromkeys(("half", "float16", "f16"), "fp16"),
-    **dict.fromkeys(("float", "single", "float32", "f32"), "fp32"),
-}
-
-
-class Sweep(Settings):
-    backend: Several[Word[BackendEntry]] = ["auto"]
-    precision: Several[Annotated[Precision, spelt(PRECISION_SPELLINGS)]] = ["fp32"]
-    batch: Several[Annotated[Count, Field(le=MAX_BATCH)]] = [1]
-    profile: Several[ProfileEntry] = ["static"]
-    plugins: Several[Word[Mounting]] = ["auto"]
-    size: Several[InputSize] | None = None
-
-
-class Build(Settings):
-    workspace_mib: Count | None = BuildOptions.workspace_mib
-    optimization_level: Annotated[int, Field(ge=0, le=5)] = BuildOptions.optimization_level
-    timing_cache: bool = BuildOptions.timing_cache
-    jobs: Count = 1
-
-
-class Timing(Settings):
+class Timing(section_base("timing")):  # type: ignore[misc]
     images: Count = 64
     warmup_seconds: Seconds = StoppingRule.warmup_seconds
     samples: Count | None = StoppingRule.samples
@@ -141,18 +92,10 @@ class Timing(Settings):
     min_samples: Count = StoppingRule.min_samples
     tolerance: Fraction = StoppingRule.tolerance
     min_seconds: Seconds = StoppingRule.min_seconds
-    cuda_graph: Several[bool] = [Load.cuda_graph]
-    flush_l2: Several[bool] = [Load.flush_l2]
-    pace_ms: Several[Annotated[Number, Field(ge=0, le=10_000)]] = [Load.pace_ms]
-    streams: Several[Annotated[Count, Field(le=32)]] = [Load.streams]
 
     @property
     def rule(self) -> StoppingRule:
         return StoppingRule(**self.model_dump(include=set(vars(StoppingRule()))))
-
-    @property
-    def loads(self) -> list[Load]:
-        return list(starmap(Load, product(self.cuda_graph, self.flush_l2, self.pace_ms, self.streams)))
 
 
 class Timeout(Settings):
@@ -162,8 +105,8 @@ class Timeout(Settings):
     build_seconds: Seconds = 7200
     stall_seconds: Seconds = 900
 
-    def limit(self, key: Literal["trial_seconds", "build_seconds", "stall_seconds"]) -> Limit:
-        return Limit(getattr(self, key), f"timeout.{key}")
+    def limit(self, key: Literal["trial_seconds", "build_seconds", "stall_seconds"]) -> TimeLimit:
+        return TimeLimit(getattr(self, key), f"timeout.{key}")
 
 
 def timeout_shorthand(value: object) -> object:
@@ -189,7 +132,7 @@ class NotebookEntry(Settings):
         return self
 
 
-def _notebook_shorthand(value: object) -> object:
+def notebook_shorthand(value: object) -> object:
     return (
         {"path" if str(value).endswith(".ipynb") else "name": value}
         if isinstance(value, str | Path)
@@ -198,7 +141,7 @@ def _notebook_shorthand(value: object) -> object:
 
 
 class Report(Settings):
-    notebooks: Several[Annotated[NotebookEntry, BeforeValidator(_notebook_shorthand)]] = [
+    notebooks: Several[Annotated[NotebookEntry, BeforeValidator(notebook_shorthand)]] = [
         NotebookEntry(name="default")
     ]
     pictures: Annotated[int, Field(ge=0)] = 100
@@ -218,19 +161,27 @@ class Experiment(Settings):
 
     @field_validator("models")
     @classmethod
-    def _distinct(cls, models: list[ModelEntry]) -> list[ModelEntry]:
+    def _distinct(cls, entries: list[ModelEntry]) -> list[ModelEntry]:
+        models = [model for entry in entries for model in entries_from_pattern(entry)]
         for label, count in Counter(model.label for model in models).items():
             if count > 1:
                 raise ValueError(f"two models are called '{label}'; give each its own `name`")
         return models
 
+    def values(self, axis: Axis, model: ModelEntry) -> list[Any]:
+        """Return those that a model's trials take. Its own keys replace the experiment's."""
+        own = {**model.given(), **model.postprocess.given()}.get(axis.name)
+        general = getattr(getattr(self, axis.section) or Calibration(), axis.name)
+        return list(dict.fromkeys(as_list(general if own is None else own)))
+
     @model_validator(mode="after")
     def _within_limit(self) -> "Experiment":
-        sweep, timing, methods = self.sweep, self.timing, (self.calibration or Calibration()).method
-        count = len(sweep.backend) * len(sweep.batch) * len(sweep.profile) * len(sweep.plugins)
-        count *= len(timing.cuda_graph) * len(timing.flush_l2) * len(timing.pace_ms) * len(timing.streams)
-        count *= sum(len(sweep.size) if sweep.size and not model.size else 1 for model in self.models)
-        count *= sum(len(methods) if precision == "int8" else 1 for precision in sweep.precision)
+        count = 0
+        for model, precision in product(self.models, set(self.sweep.precision)):
+            axes = (
+                x for x in AXES if x.name != "precision" and (precision in QUANTISED or not x.quantised_only)
+            )
+            count += math.prod(len(self.values(axis, model)) for axis in axes)
         if count > limits.TRIALS:
             raise ValueError(
                 f"the sweep has {count:,} trials, but the limit is {limits.TRIALS:,}; split it up"

@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 
 import yaml
 
-from harness import limits
-from harness.errors import InputError
+from harness.support import limits
+from harness.support.errors import InputError
 
 _TAG = "tag:yaml.org,2002:"
 _DIGITS = "[0-9][0-9_]*"
@@ -104,6 +104,9 @@ def parse_yaml(text: str, origin: str) -> object:
         kind = "" if isinstance(error, _Refusal) else "not valid YAML: "
         hint = "; indent with spaces" if "'\\t'" in str(error.problem) else ""
         hint = "; write a path with / or in single quotes" if "escape" in str(error.problem) else hint
+        hint = (
+            "; put quotes around a pattern that starts with *" if "an alias" in str(error.context) else hint
+        )
         raise InputError(f"{origin}{line}: {kind}{error.problem}{hint}") from None
     # A value that does not fit its explicit tag raises any of these.
     except (yaml.YAMLError, ValueError, LookupError, AttributeError, TypeError, RecursionError) as error:

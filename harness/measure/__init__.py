@@ -1,1 +1,1 @@
-"""Timing and accuracy."""
+"""Timing: the stopping rule, intervals, the GPU's conditions and times by layer."""

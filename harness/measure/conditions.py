@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from statistics import fmean, median
 
+from harness.cuda.reading import Reading
+
 _THROTTLED = 0.1
 """The share of readings from which a throttle reason counts."""
 _STEADY = 0.05
@@ -13,21 +15,6 @@ _BUSY_PERCENT = 10
 _ENERGY_SECONDS = 0.5
 """The energy counter moves only about ten times a second."""
 _AGAIN = "then run again with --redo-disturbed"
-
-
-@dataclass(frozen=True)
-class Reading:
-    """None is what this GPU or driver does not tell."""
-
-    seconds: float
-    clock_mhz: int | None = None
-    memory_clock_mhz: int | None = None
-    watts: float | None = None
-    joules: float | None = None
-    """A counter."""
-    celsius: int | None = None
-    throttles: tuple[str, ...] = ()
-    other_processes: int | None = None
 
 
 @dataclass(frozen=True)

@@ -2,27 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from harness.support.estimate import Estimate, Z
+
 P99_SAMPLES = 500
 """With fewer, under five samples lie beyond the 99th percentile, and it is not given."""
-Z = 1.959964
 _BLOCKS, _STUDENT = 10, 2.262157
 """The 97.5th percentile of Student's t with nine degrees of freedom."""
-
-
-class Estimate(NamedTuple):
-    value: float
-    low: float
-    high: float
-
-    @property
-    def margin(self) -> float:
-        """The distance to the further end."""
-        return max(self.value - self.low, self.high - self.value)
 
 
 def median_estimate(samples: Sequence[float] | NDArray[np.float64]) -> Estimate | None:

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from statistics import median
 from typing import Literal
 
+from harness.graph.names import layer_of
+
 PROFILED_RUNS = 20
 KernelTimes = Mapping[str, Sequence[float]]
 """Milliseconds in each run, by the backend's name for a layer, which may have fused several nodes."""
@@ -19,11 +21,6 @@ class LayerTime:
     kind: Literal["compute", "reformat", "plugin"]
     kernel: str
     ms: float
-
-
-def layer_of(node: str) -> str:
-    """Return the source model's name for a node's layer."""
-    return node.rpartition("/")[0]
 
 
 def layer_times(

@@ -96,17 +96,17 @@ def collect(
     sampler: Sampler,
     rule: StoppingRule,
     clock: Callable[[], float] = time.perf_counter,
-    watch: AbstractContextManager[object] | None = None,
+    monitor: AbstractContextManager[object] | None = None,
 ) -> Samples:
-    """Warm up, then sample inside `watch` until the rule is met."""
+    """Warm up, then sample inside `monitor` until the rule is met."""
     sampler()  # The first call sets things up, which is not warming up.
     start = clock()
     while clock() - start < rule.warmup_seconds:
         sampler()
 
     kept: dict[Stage, list[float]] = {}
-    next_look = 0
-    with watch or nullcontext():
+    next_check = 0
+    with monitor or nullcontext():
         start = clock()
         while True:
             for stage, values in sampler().items():
@@ -114,7 +114,7 @@ def collect(
             first, elapsed = next(iter(kept.values())), clock() - start
             if rule.is_met(len(first), elapsed):
                 return kept
-            if len(first) >= next_look and rule.may_settle(len(first), elapsed):
+            if len(first) >= next_check and rule.may_settle(len(first), elapsed):
                 if rule.is_tight(first):
                     return kept
-                next_look = 2 * len(first)  # Looking all the time would stop on a lucky interval.
+                next_check = 2 * len(first)  # Looking all the time would stop on a lucky interval.

@@ -3,29 +3,16 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Final, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import onnx
 
-from harness.detect.postprocess import AnyHead, Choices
-from harness.detect.preprocess import Preprocess
-from harness.models.onnx.layouts import Layout
-
-INPUT: Final = "input"
+from harness.graph.names import INPUT
+from harness.models.layout import Layout
+from harness.tasks.boxes.postprocess import AnyHead, Choices
+from harness.tasks.preprocess import Preprocess, Size
 
 Dialect = Literal["darknet", "yolor", "yolov5"]
-
-
-def head_name(index: int) -> str:
-    return f"head{index}"
-
-
-class Size(NamedTuple):
-    width: int
-    height: int
-
-    def __str__(self) -> str:
-        return f"{self.width}x{self.height}"
 
 
 @dataclass(frozen=True)
@@ -83,3 +70,7 @@ class Model:
     fixed_batch: FixedBatch | None = None
     input_name: str = INPUT
     """What the source calls its input."""
+    task: str = "boxes"
+
+    def serialised(self) -> bytes:
+        return bytes(self.graph.SerializeToString(deterministic=True))

@@ -2,16 +2,15 @@
 
 import re
 import stat
-import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from harness.errors import InputError
-from harness.files import read_bytes
-from harness.models.limits import MAX_FILE_BYTES, require_within
+from harness.support.errors import InputError
+from harness.support.files import read_bytes
+from harness.support.limits import MAX_FILE_BYTES, require_within
 
-_IMPOSTORS = {
+_WRONG_CONTENT = {
     rb"\Z": "the file is empty",
     rb"version https://git-lfs": "it is a Git LFS pointer; fetch the real file with `git lfs pull`",
     rb"(\xef\xbb\xbf)?\s*<(!doctype|html|head|body|\?xml)": "it is an HTML page, so its download failed",
@@ -28,20 +27,16 @@ def read_model_file(path: Path, kind: str, limit: int = MAX_FILE_BYTES) -> bytes
             raise InputError(f"{path}: not {kind}: it is a pipe or a device, which may never end")
         require_within(f"{path}: too large for {kind}: it has", status.st_size, limit, "bytes")
     data = read_bytes(path)
-    for start, cause in _IMPOSTORS.items():
+    for start, cause in _WRONG_CONTENT.items():
         if re.match(start, data[:1024], re.IGNORECASE):
             raise InputError(f"{path}: not {kind}: {cause}")
     return data
 
 
 @contextmanager
-def blaming(path: Path) -> Iterator[None]:
-    """Name the file in the block's errors. Indices and sizes come from it, so their faults are its own."""
+def naming_file(path: Path) -> Iterator[None]:
+    """Name the file in the block's `InputError`. Any other error is a fault of ours, and passes."""
     try:
         yield
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    except (ArithmeticError, LookupError, MemoryError, TypeError, ValueError, struct.error) as error:
-        raise InputError(
-            f"{path}: the file is damaged or cut short ({type(error).__name__}: {error})"
-        ) from None

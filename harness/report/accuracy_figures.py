@@ -11,11 +11,11 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from harness.measure.bootstrap import RECALLS
-from harness.report.looks import finished, labels, titled
-from harness.report.style import COLOURS, GREY, Panel, column, row_panel
-from harness.results.accuracy import Accuracy, ClassAccuracy
+from harness.report.style import COLOURS, GREY, Panel, column, row_panels
+from harness.report.trial_styles import finished, labels, titled
 from harness.results.trials import Results
+from harness.tasks.boxes.accuracy import Accuracy, ClassAccuracy
+from harness.tasks.boxes.bootstrap import RECALLS
 
 _DASHES = {"0.5": "-", "0.75": "--"}
 
@@ -59,21 +59,24 @@ def ap_by_class(trials: dict[str, list[ClassAccuracy]], count: int = 20) -> Figu
     order = sorted(range(len(first)), key=lambda index: -first[index].objects)[:count]
     if not order:
         return None
-    looks: list[dict[str, Any]] = [{"color": COLOURS[0], "marker": "o"}, {"color": COLOURS[1], "marker": "s"}]
+    styles: list[dict[str, Any]] = [
+        {"color": COLOURS[0], "marker": "o"},
+        {"color": COLOURS[1], "marker": "s"},
+    ]
 
-    def draw(axes: Axes) -> None:
-        for number, (classes, look) in enumerate(zip(trials.values(), looks, strict=False)):
+    def draw(shown: list[int], axes: Axes) -> None:
+        for number, (classes, style) in enumerate(zip(trials.values(), styles, strict=False)):
             ap, low, high = np.array(
-                [(classes[i].ap, classes[i].low, classes[i].high) for i in order], float
+                [(classes[i].ap, classes[i].low, classes[i].high) for i in shown], float
             ).T
-            places = np.arange(len(order)) + 0.36 * (number - (len(trials) - 1) / 2)
-            axes.hlines(places, low, high, color=look["color"], linewidth=0.7)
-            axes.plot(ap, places, ls="", markersize=3, **look)
+            places = np.arange(len(shown)) + 0.36 * (number - (len(trials) - 1) / 2)
+            axes.hlines(places, low, high, color=style["color"], linewidth=0.7)
+            axes.plot(ap, places, ls="", markersize=3, **style)
         axes.set(xlim=(0, min(1.02, axes.get_xlim()[1])), xlabel="COCO AP (0 to 1)")
 
     names = [f"{first[index].name} ({first[index].objects})" for index in order]
     legend = [
-        (name, Line2D([], [], markersize=3, lw=0.7, **x)) for name, x in zip(trials, looks, strict=False)
+        (name, Line2D([], [], markersize=3, lw=0.7, **x)) for name, x in zip(trials, styles, strict=False)
     ]
     title = f"The {len(order)} commonest classes" if len(order) < len(first) else "Classes"
-    return column([row_panel(f"{title}, with their number of objects", names, draw, legend)])
+    return column(row_panels(f"{title}, with their number of objects", order, names, draw, legend))

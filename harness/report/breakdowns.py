@@ -4,12 +4,13 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import polars as pl
 
-from harness.measure.bootstrap import MIN_IMAGES
+from harness.backends.table import BACKENDS, BASELINE
 from harness.report.tables import setting_columns
 from harness.report.text import Table, span
-from harness.results.accuracy import ClassAccuracy
 from harness.results.rows import SCHEMA, with_distinct_names
 from harness.results.trials import Results, Row, against, latency_ratio, precision_pairs
+from harness.tasks.boxes.accuracy import ClassAccuracy
+from harness.tasks.boxes.bootstrap import MIN_IMAGES
 
 _CHANGES = ("speedup", "speedup_low", "speedup_high", "ap_lost", "ap_lost_low", "ap_lost_high")
 _AP_COLUMNS = {"ap_lost": ("AP lost", "{:.4f}"), "ap_interval": ("AP lost 95%", "{:.4f} to {:.4f}")}
@@ -55,14 +56,18 @@ def precision_changes(results: Results) -> pl.DataFrame:
 
 def profile_changes(results: Results) -> pl.DataFrame:
     changes = _changes(results, against(results.rows, "profile", ("static",)), "profile")
-    remark = pl.lit("ONNX Runtime has no profiles, so its differences are noise.")
-    return changes.with_columns(note=pl.when(pl.col("backend").str.starts_with("onnxruntime")).then(remark))
+    remarks = {
+        name: f"{backend.title} has no profiles, so its differences are noise."
+        for name, backend in BACKENDS.built_in.items()
+        if not backend.has_builder
+    }
+    return changes.with_columns(note=pl.col("backend").replace_strict(remarks, default=None))
 
 
 def backend_changes(results: Results) -> pl.DataFrame:
     """Each GPU trial against ONNX Runtime's on the GPU."""
     rows = results.rows.filter(timer="cuda_events")
-    return _changes(results, against(rows, "backend", ("onnxruntime-cuda",), "plugins"), "backend")
+    return _changes(results, against(rows, "backend", (BASELINE,), "plugins"), "backend")
 
 
 def changes_table(changes: pl.DataFrame) -> Table | None:

@@ -1,6 +1,7 @@
 """Boxes drawn on an image."""
 
 from collections.abc import Sequence
+from io import BytesIO
 from itertools import count
 from pathlib import Path
 
@@ -8,9 +9,10 @@ import PIL.Image
 import PIL.ImageDraw
 import PIL.ImageFont
 
-from harness.arrays import Image
 from harness.data.classes import class_name
-from harness.detect.head import Detections
+from harness.support.arrays import Image
+from harness.support.files import create_file
+from harness.tasks.boxes.head import Detections
 
 
 def save_drawing(image: Image, found: Detections, names: Sequence[str], folder: Path, stem: str) -> Path:
@@ -26,6 +28,5 @@ def save_drawing(image: Image, found: Detections, names: Sequence[str], folder: 
         pen.text((x + 1, corner[1]), text, "black", font)
     folder.mkdir(parents=True, exist_ok=True)
     paths = (folder / f"{stem}{f'-{number}' if number > 1 else ''}.png" for number in count(1))
-    path = next(path for path in paths if not path.exists())
-    canvas.save(path)
-    return path
+    canvas.save(png := BytesIO(), "PNG")
+    return next(path for path in paths if create_file(path, png.getvalue()))

@@ -11,13 +11,12 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, NullLocator
 
-from harness.report.looks import Looks, by_machine, finished, labels, panels_of, titled
-from harness.report.style import COLOURS as COLOURS
-from harness.report.style import GREY, Panel, column, row_panel, scale_to
-from harness.report.style import STYLE as STYLE
-from harness.report.style import save_figure as save_figure
+from harness.report.style import COLOURS, GREY, Panel, column, row_panels, scale_to
+from harness.report.trial_styles import TrialStyles, by_machine, finished, labels, panels_of, titled
+from harness.results.rows import EMULATED
 
 _FRONT: dict[str, Any] = {"color": "#AAAAAA", "linewidth": 1}
+_OTHERS: dict[str, Any] = {"color": "#BBBBBB", "marker": ".", "markersize": 3, "linestyle": "none"}
 LATENCY = "Median latency (ms a batch)"
 
 
@@ -30,15 +29,15 @@ def pareto_front(points: Sequence[tuple[float, float]]) -> list[tuple[float, flo
     return front
 
 
-def _points(axes: Axes, looks: Looks, rows: pl.DataFrame, x: Sequence[str], y: Sequence[str]) -> None:
+def _points(axes: Axes, styles: TrialStyles, rows: pl.DataFrame, x: Sequence[str], y: Sequence[str]) -> None:
     """`x` and `y` name a value and the two ends of its interval."""
     for row in rows.iter_rows(named=True):
-        bar: dict[str, Any] = {"color": looks.colour(row["model"]), "linewidth": 0.7, "alpha": 0.5}
+        bar: dict[str, Any] = {"color": styles.colour(row["model"]), "linewidth": 0.7, "alpha": 0.5}
         if row[x[1]] is not None:
             axes.hlines(row[y[0]], row[x[1]], row[x[2]], **bar)
         if row[y[1]] is not None:
             axes.vlines(row[x[0]], row[y[1]], row[y[2]], **bar)
-        axes.plot(row[x[0]], row[y[0]], **looks.of(row))
+        axes.plot(row[x[0]], row[y[0]], **styles.of(row))
 
 
 def _extent(rows: pl.DataFrame, names: Sequence[str], least: float, *more: float) -> tuple[float, float]:
@@ -52,26 +51,55 @@ def accuracy_against_latency(rows: pl.DataFrame) -> Figure | None:
     """One panel for each batch size and data set, since their latencies and APs do not compete."""
     x, y = ("latency_p50_ms", "latency_low_ms", "latency_high_ms"), ("ap", "ap_low", "ap_high")
 
-    def draw(looks: Looks, part: pl.DataFrame, group: pl.DataFrame, axes: Axes) -> None:
+    def draw(styles: TrialStyles, part: pl.DataFrame, group: pl.DataFrame, axes: Axes) -> None:
         scale_to(axes, "x", min(group[x[0]]), max(group[x[0]]))
-        latencies, aps = zip(*pareto_front(group.select(x[0], "ap").rows()), strict=True)
-        axes.step([*latencies, axes.get_xlim()[1]], [*aps, aps[-1]], where="post", **_FRONT)
-        _points(axes, looks, part, x, y)
+        if points := _front_of(group):
+            latencies, aps = zip(*points, strict=True)
+            axes.step([*latencies, axes.get_xlim()[1]], [*aps, aps[-1]], where="post", **_FRONT)
+        if _is_crowded(group):
+            others = group.filter(~pl.col("model").is_in(part["model"].to_list()))
+            axes.plot(others[x[0]], others["ap"], **_OTHERS)
+        _points(axes, styles, part, x, y)
         axes.set(
             ylim=_extent(group, y, 0.01), xlabel=LATENCY, ylabel=f"COCO AP ({group['images'][0]} images)"
         )
 
-    front = "Pareto front", Line2D([], [], **_FRONT)
-    return column(
-        Panel(title, partial(draw, looks, part, group), [*looks.legend(part), front], 2.1)
-        for title, looks, part, group in panels_of(finished(rows).drop_nulls("ap"), "batch", "data")
-    )
+    scored, panels = finished(rows).drop_nulls("ap"), []
+    models = scored["model"].unique(maintain_order=True).to_list()
+    for title, group in by_machine(scored, "batch", "data"):
+        more = [("Pareto front", Line2D([], [], **_FRONT))] if _front_of(group) else []
+        named = _leading_models(group) if _is_crowded(group) else models
+        if _is_crowded(group):
+            more.append((f"{group['model'].n_unique() - len(named)} other models", Line2D([], [], **_OTHERS)))
+        styles = TrialStyles(group.filter(pl.col("model").is_in(named)), named)
+        panels += [
+            Panel(title, partial(draw, styles, part, group), [*styles.legend(part), *more], 2.1)
+            for part in styles.parts()
+        ]
+    return column(panels)
+
+
+def _front_of(group: pl.DataFrame) -> list[tuple[float, float]]:
+    return pareto_front(group.filter(~EMULATED).select("latency_p50_ms", "ap").rows())
+
+
+def _is_crowded(group: pl.DataFrame) -> bool:
+    """With so many models, a panel for each set of colours would hide which are the best."""
+    return group["model"].n_unique() > 2 * len(COLOURS)
+
+
+def _leading_models(group: pl.DataFrame) -> list[str]:
+    """Return as many as there are colours: those on the Pareto front, then the most accurate."""
+    front = set(_front_of(group))
+    rows = group.select("latency_p50_ms", "ap", "model").rows()
+    ranked = sorted(rows, key=lambda row: (row[:2] not in front, -row[1]))
+    return list(dict.fromkeys(row[2] for row in ranked))[: len(COLOURS)]
 
 
 def _against_batch(rows: pl.DataFrame, name: str, label: str) -> Figure | None:
-    def draw(looks: Looks, part: pl.DataFrame, axes: Axes) -> None:
+    def draw(styles: TrialStyles, part: pl.DataFrame, axes: Axes) -> None:
         for line in part.partition_by("model", "precision", "variant", maintain_order=True):
-            axes.plot(line["batch"], line[name], **looks.of(line.row(0, named=True), lines=True))
+            axes.plot(line["batch"], line[name], **styles.of(line.row(0, named=True), lines=True))
         axes.set_xscale("log", base=2)
         ticks, *others = sorted(set(part["batch"]))
         spaced, gap = [ticks], math.log(max(part["batch"]) / ticks) / 8
@@ -83,8 +111,8 @@ def _against_batch(rows: pl.DataFrame, name: str, label: str) -> Figure | None:
         axes.set(xlabel="Batch size (images)", ylabel=label)
 
     return column(
-        Panel(title, partial(draw, looks, part), looks.legend(part, lines=True), 2.1)
-        for title, looks, part, _ in panels_of(finished(rows))
+        Panel(title, partial(draw, styles, part), styles.legend(part, lines=True), 2.1)
+        for title, styles, part, _ in panels_of(finished(rows))
     )
 
 
@@ -100,10 +128,10 @@ def speedup_against_loss(changes: pl.DataFrame) -> Figure | None:
     """Take `breakdowns.precision_changes`."""
     x, y = ("speedup", "speedup_low", "speedup_high"), ("ap_lost", "ap_lost_low", "ap_lost_high")
 
-    def draw(looks: Looks, part: pl.DataFrame, axes: Axes) -> None:
+    def draw(styles: TrialStyles, part: pl.DataFrame, axes: Axes) -> None:
         axes.axhline(0, color=GREY, linewidth=0.6)
         axes.axvline(1, color=GREY, linewidth=0.6)
-        _points(axes, looks, part, x, y)
+        _points(axes, styles, part, x, y)
         axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
         emulated = ", emulated" if part["timer"][0] == "wall_clock" else ""
         axes.set(xlim=_extent(part, x, 0.1, 1), ylim=_extent(part, y, 0.002, 0))
@@ -112,8 +140,8 @@ def speedup_against_loss(changes: pl.DataFrame) -> Figure | None:
     scored = finished(changes).drop_nulls("ap_lost")
     scored = scored.with_columns(reference="against " + pl.col("reference").str.to_uppercase())
     return column(
-        Panel(title, partial(draw, looks, part), looks.legend(part), 2.1)
-        for title, looks, part, _ in panels_of(scored, "batch", "reference", "data")
+        Panel(title, partial(draw, styles, part), styles.legend(part), 2.1)
+        for title, styles, part, _ in panels_of(scored, "batch", "reference", "data")
     )
 
 
@@ -131,10 +159,12 @@ def profile_costs(changes: pl.DataFrame) -> Figure | None:
         axes.set(xlim=(min(left, -1), max(right, 5)), xlabel="Latency over static (%)")
 
     return column(
-        row_panel(
-            ". ".join([titled(title, group), *group["note"].drop_nulls().unique()]),
-            labels(group, "model", "precision", "backend", "batch", "plugins"),
-            partial(draw, group),
-        )
+        panel
         for title, group in by_machine(finished(changes), "profile")
+        for panel in row_panels(
+            ". ".join([titled(title, group), *group["note"].drop_nulls().unique()]),
+            group,
+            labels(group, "model", "precision", "backend", "batch", "plugins"),
+            draw,
+        )
     )

@@ -4,17 +4,19 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from harness.backends.table import BASELINE, WITH_BUILDER
 from harness.report.breakdowns import backend_changes, precision_changes, profile_changes
-from harness.report.looks import finished
 from harness.report.text import between
+from harness.report.trial_styles import finished
 from harness.results.best import WITHIN, best_rows
+from harness.results.rows import EMULATED
 from harness.results.trials import Results, Row
 
 _MOST_BATCHES = 4
 
 
 def findings(results: Results) -> list[str]:
-    ran = finished(results.rows)
+    ran = finished(results.rows).with_columns(emulated=EMULATED)
     lines = list(_leaders(ran)) if len(ran) else ["No trial finished."]
     for changes in precision_changes(results).partition_by(
         "precision", "reference", "backend", maintain_order=True
@@ -22,11 +24,9 @@ def findings(results: Results) -> list[str]:
         lines += _precision(changes)
     for changes in backend_changes(results).partition_by("backend"):
         ratio = between(changes["speedup"], "{:.2f}")
-        lines.append(
-            f"{changes['backend'][0]} is {ratio} times as fast as onnxruntime-cuda at the same precision."
-        )
+        lines.append(f"{changes['backend'][0]} is {ratio} times as fast as {BASELINE} at the same precision.")
     for changes in profile_changes(results).partition_by("profile", "backend", maintain_order=True):
-        if changes["backend"][0].startswith("tensorrt"):
+        if changes["backend"][0] in WITH_BUILDER:
             cost = between(1 / changes["speedup"] - 1, "{:+.0%}")
             lines.append(
                 f"On {changes['backend'][0]}, profile {changes['profile'][0]} changes the latency by {cost}."
@@ -34,6 +34,7 @@ def findings(results: Results) -> list[str]:
     troubles = {
         "Failed": results.rows["status"] == "failed",
         "Skipped": results.rows["status"] == "skipped",
+        "Damaged": results.rows["status"] == "damaged",
         "Disturbed while timed": results.rows["disturbed"],
     }
     lines += [
@@ -41,12 +42,16 @@ def findings(results: Results) -> list[str]:
         for what, x in troubles.items()
         if x.any()
     ]
+    if absent := results.planned - len(results.rows):
+        lines.append(
+            f"Not shown: {absent} of {results.planned} trials, which have not run or cannot be read."
+        )
     return lines
 
 
 def _time(row: Row) -> str:
     where = "the CPU" if row["timer"] == "wall_clock" else row["device"]
-    return f"{row['latency_p50_ms']:.3f} ms on {where}"
+    return f"{row['latency_p50_ms']:.3f} ms on {where}{', which emulates it' if row['emulated'] else ''}"
 
 
 def _leaders(ran: pl.DataFrame) -> Iterator[str]:
@@ -64,9 +69,10 @@ def _leaders(ran: pl.DataFrame) -> Iterator[str]:
         ):
             answer = f"{row['label']}: AP {row['ap']:.3f} in {_time(row)}"
             yield f"At batch {row['batch']}, the {row['best']} is {answer}."
-    top = ran.sort("throughput").row(-1, named=True)
-    rate = f"{top['throughput']:,.0f} images a second"
-    yield f"The highest throughput is {rate}: {top['label']}, in {_time(top)}."
+    for timed in ran.filter(~EMULATED).partition_by("timer", "device", maintain_order=True):
+        top = timed.sort("throughput").row(-1, named=True)
+        rate = f"{top['throughput']:,.0f} images a second"
+        yield f"The highest throughput is {rate}: {top['label']}, in {_time(top)}."
 
 
 def _precision(changes: pl.DataFrame) -> list[str]:

@@ -1,29 +1,28 @@
 """Rendering a run's report only if it would change. Finding that out needs no Jupyter."""
 
-import json
 from contextlib import suppress
 from pathlib import Path
 
-from harness import __version__
-from harness.files import content_key, file_digests, shipped_dir, write_bytes
-from harness.report.choice import entries_of
+from harness.report.ownership import RENDERED, ReportFolder
 from harness.results import store
-
-WRITTEN, RENDERED, LOCK = ".written.json", ".rendered", ".lock"
-"""In a report: the files that were written, a key of what from, and the renderer's lock."""
+from harness.results.notebooks import entries_of
+from harness.support.files import content_key, file_digests, shipped_dir, write_bytes
+from harness.support.version import __version__
 
 
 def refresh_report(folder: Path) -> Path:
     """Return the main page."""
-    report, key = folder / "report", _key(folder)
-    with suppress(OSError, ValueError):
-        written = json.loads((report / WRITTEN).read_bytes())
-        if (report / RENDERED).read_text() == key and all((report / name).exists() for name in written):
-            return report / "index.html"
+    report, key = ReportFolder(folder / "report"), _key(folder)
+    with suppress(OSError, KeyError):
+        written = {item.wanted: item.path for item in report.written()}
+        if (report.private / RENDERED).read_bytes() == key.encode() and all(
+            map(Path.exists, written.values())
+        ):
+            return written[report.path / "index.html"]
     from harness.report.render import render_report
 
     page = render_report(folder)
-    write_bytes(report / RENDERED, key.encode())
+    write_bytes(report.private / RENDERED, key.encode())
     return page
 
 

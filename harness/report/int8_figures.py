@@ -11,12 +11,15 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
+from harness.passes.int8.record import Quantisation
+from harness.passes.precisions import EMULATED_ON_CPU, QUANTISED
 from harness.report.style import COLOURS, GREY, Panel, column, plain_logarithms
-from harness.results.quantisation import Quantisation
 from harness.results.rows import with_distinct_names
 
 Accounts = dict[str, Quantisation]
 """By the title of their panel."""
+_HEIGHT = 1.5
+"""Four methods fit a page."""
 _Series = tuple[list[tuple[float, float]], dict[str, Any]]
 _RUNS = {True: ("Runs in INT8", COLOURS[0]), False: ("Kept in FP16", COLOURS[1])}
 _METHOD_MARKERS = {"entropy": "^", "percentile": "D", "minmax": "v", "mse": "s", "tensorrt": "X"}
@@ -40,7 +43,7 @@ def error_by_layer(accounts: Accounts) -> Figure | None:
         worst = max(account.layers, key=lambda layer: layer.error or 0).name
         used = {layer.int8 for layer in account.layers}
         legend = [(name, Patch(color=colour)) for int8, (name, colour) in _RUNS.items() if int8 in used]
-        return Panel(f"{title}. Worst: {worst}", partial(draw, account), legend, 1.7)
+        return Panel(f"{title}. Worst: {worst}", partial(draw, account), legend, _HEIGHT)
 
     return column(panel(title, x) for title, x in accounts.items() if any(layer.error for layer in x.layers))
 
@@ -57,31 +60,29 @@ def calibration_ranges(accounts: Accounts) -> Figure | None:
 
     legend = [("Largest seen", Line2D([], [], **_PEAK)), ("INT8 range", Line2D([], [], **_LIMIT))]
     ranged = {title: item for title, item in accounts.items() if any(layer.limit for layer in item.layers)}
-    return column(Panel(title, partial(draw, account), legend, 1.7) for title, account in ranged.items())
+    return column(Panel(title, partial(draw, account), legend, _HEIGHT) for title, account in ranged.items())
 
 
 def accuracy_against_share(rows: pl.DataFrame, accounts: dict[str, Quantisation]) -> Figure | None:
     """Here `accounts` is by trial. Losses are from the same model and backend in FP32, or else in FP16."""
 
     def draw(series: list[_Series], axes: Axes) -> None:
-        for points, look in series:
-            axes.plot([100 * share for share, _ in points], [loss for _, loss in points], **look)
+        for points, style in series:
+            axes.plot([100 * share for share, _ in points], [loss for _, loss in points], **style)
         axes.axhline(0, color=GREY, linewidth=0.6)
         axes.set(xlabel="Multiply-adds in INT8 (%)", ylabel="COCO AP lost")
         axes.set_xlim(min(axes.get_xlim()[0], 65), 102)
 
-    panels = []
+    panels, quantised = [], pl.col("precision").is_in(QUANTISED)
     rows = with_distinct_names(rows.filter(status="ok"), methods=False)
     for group in rows.partition_by("model", "backend", maintain_order=True):
-        floats = (
-            group.filter(pl.col("precision") != "int8").drop_nulls("ap").sort(pl.col("precision") == "fp16")
-        )
+        floats = group.filter(~quantised).drop_nulls("ap").sort(pl.col("precision").is_in(EMULATED_ON_CPU))
         series: list[_Series] = []
         for row in (
-            group.filter(precision="int8").unique("calibration", keep="first", maintain_order=True).to_dicts()
+            group.filter(quantised).unique("calibration", keep="first", maintain_order=True).to_dicts()
         ):
             method = row["calibration"]
-            look: dict[str, Any] = {
+            style: dict[str, Any] = {
                 "color": COLOURS[list(_METHOD_MARKERS).index(method)],
                 "marker": _METHOD_MARKERS[method],
             }
@@ -90,14 +91,14 @@ def accuracy_against_share(rows: pl.DataFrame, accounts: dict[str, Quantisation]
                 series.append(
                     (
                         points,
-                        look
+                        style
                         | {"ls": ":", "lw": 1, "ms": 4, "fillstyle": "none", "label": f"{method}, estimated"},
                     )
                 )
             if len(floats) and None not in (row["ap"], row["int8_mac_share"]):
                 points = [(row["int8_mac_share"], floats["ap"][0] - row["ap"])]
-                series.append((points, look | {"ls": "none", "ms": 5, "label": f"{method}, measured"}))
+                series.append((points, style | {"ls": "none", "ms": 5, "label": f"{method}, measured"}))
         if series:
-            legend = [(look["label"], Line2D([], [], **look)) for _, look in series]
+            legend = [(style["label"], Line2D([], [], **style)) for _, style in series]
             panels.append(Panel(f"{group['model'][0]}, {group['backend'][0]}", partial(draw, series), legend))
     return column(panels)

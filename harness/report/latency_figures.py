@@ -1,6 +1,7 @@
 """The figures that take latency apart."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
@@ -11,10 +12,11 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from harness.measure.layers import LayerTime
-from harness.report.looks import by_machine, finished, labels, titled
-from harness.report.style import COLOURS, Panel, column, row_panel, scale_to
+from harness.report.style import COLOURS, Panel, column, row_panels, scale_to
+from harness.report.trial_styles import by_machine, finished, labels, titled
 from harness.results import store
 from harness.results.conditions import read_layer_times
+from harness.results.recovery import unless_damaged
 from harness.results.rows import STAGES
 from harness.results.trials import Results
 
@@ -46,7 +48,7 @@ def latency_distributions(results: Results, rows: pl.DataFrame) -> Figure | None
                 axes.plot(p99, place, "x", color=COLOURS[1], markersize=4)
         axes.set_xlabel("Over the median (%)")
 
-    def panel(title: str, group: pl.DataFrame) -> Panel:
+    def panels(title: str, group: pl.DataFrame) -> Iterator[Panel]:
         names = [
             f"{x} ({ms:.3g}\u00a0ms)"
             for x, ms in zip(labels(group, *_KEYS), group["latency_p50_ms"], strict=True)
@@ -60,9 +62,9 @@ def latency_distributions(results: Results, rows: pl.DataFrame) -> Figure | None
             if group["latency_p99_ms"].count()
             else []
         )
-        return row_panel(titled(title, group), names, partial(draw, group), legend)
+        return row_panels(titled(title, group), group, names, draw, legend)
 
-    return column(panel(*part) for part in by_machine(finished(rows), "batch"))
+    return column(panel for part in by_machine(finished(rows), "batch") for panel in panels(*part))
 
 
 def latency_stages(rows: pl.DataFrame) -> Figure | None:
@@ -76,15 +78,15 @@ def latency_stages(rows: pl.DataFrame) -> Figure | None:
         scale_to(axes, "x", 0, max(start.max(), *group["end_to_end_ms"]))
         axes.set_xlabel("Median (ms a batch)")
 
-    def panel(title: str, group: pl.DataFrame) -> Panel:
+    def panels(title: str, group: pl.DataFrame) -> Iterator[Panel]:
         stages = zip(STAGES, _STAGE_NAMES, _STAGE_COLOURS, strict=True)
         legend = [
             (name, Patch(color=colour)) for stage, name, colour in stages if group[f"{stage}_ms"].count()
         ]
         whole = "End to end", Line2D([], [], marker="|", color="black", ls="")
-        return row_panel(titled(title, group), labels(group, *_KEYS), partial(draw, group), [*legend, whole])
+        return row_panels(titled(title, group), group, labels(group, *_KEYS), draw, [*legend, whole])
 
-    return column(panel(*part) for part in by_machine(finished(rows), "batch"))
+    return column(panel for part in by_machine(finished(rows), "batch") for panel in panels(*part))
 
 
 def layer_name(item: LayerTime) -> str:
@@ -94,9 +96,9 @@ def layer_name(item: LayerTime) -> str:
 
 
 def slowest_layers(results: Results, rows: pl.DataFrame, count: int = 10) -> Figure | None:
-    """One panel for each of the rows, as `looks.finished` names them."""
+    """One panel for each of the rows, as `finished` names them."""
 
-    def draw(names: list[str], times: list[LayerTime], axes: Axes) -> None:
+    def draw(times: list[LayerTime], names: list[str], axes: Axes) -> None:
         start = np.zeros(len(names))
         for kind, (_, colour) in _KINDS.items():
             ms = [sum(x.ms for x in times if x.kind == kind and layer_name(x) == name) for name in names]
@@ -105,16 +107,15 @@ def slowest_layers(results: Results, rows: pl.DataFrame, count: int = 10) -> Fig
         scale_to(axes, "x", 0, start.max())
         axes.set_xlabel("Median (ms a batch)")
 
-    panels = []
+    panels: list[Panel] = []
     for row in rows.iter_rows(named=True):
-        times, totals = read_layer_times(results.path(row)), defaultdict[str, float](float)
+        times = unless_damaged(read_layer_times, results.path(row)) or []
+        totals = defaultdict[str, float](float)
         for item in times:
             totals[layer_name(item)] += item.ms
         if names := sorted(filter(totals.get, totals), key=lambda name: -totals[name])[:count]:
             kinds = {item.kind for item in times if item.ms and layer_name(item) in names}
             legend = [(name, Patch(color=colour)) for kind, (name, colour) in _KINDS.items() if kind in kinds]
             title = f"{row['label']} on {row['device']}{' (CPU)' if row['timer'] == 'wall_clock' else ''}"
-            panels.append(
-                row_panel(title, names, partial(draw, names, times), legend if len(legend) > 1 else ())
-            )
+            panels += row_panels(title, names, names, partial(draw, times), legend if len(legend) > 1 else ())
     return column(panels)

@@ -1,14 +1,19 @@
 """A paragraph for a paper's methods section, from what the trials recorded."""
 
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 
 import polars as pl
 
-from harness.measure.bootstrap import RESAMPLES
+from harness.backends.table import WITH_BUILDER
+from harness.passes.precisions import EMULATED_ON_CPU
 from harness.report.text import between
+from harness.results.recovery import unless_damaged
 from harness.results.rows import with_distinct_names
 from harness.results.store import TrialRecord, read_environment
 from harness.results.trials import Results
+from harness.tasks.boxes.bootstrap import RESAMPLES
+from harness.tasks.boxes.head import Thresholds
 
 _VERSIONS = {
     "tensorrt": "TensorRT {}",
@@ -22,19 +27,20 @@ _VERSIONS = {
 
 def methods(results: Results) -> str:
     ran = with_distinct_names(results.rows).filter(status="ok")
-    versions = _listed(
-        str(read_environment(folder).get("harness", "")) for folder in results.folders.values()
-    )
-    sentences = [f"Measurements were made with harness {versions}."]
+    environments = (unless_damaged(read_environment, folder) or {} for folder in results.folders.values())
+    versions = [environment["harness"] for environment in environments if "harness" in environment]
+    sentences = [f"Measurements were made with harness{f' {_listed(versions)}' if versions else ''}."]
+    records = [results.record(row) for row in ran.to_dicts()]
+    with_nms = {record.thresholds.get("iou") != 1 for record in records}
+    nms = " and NMS" if with_nms == {True} else " and any NMS" if True in with_nms else ""
     for group in ran.partition_by("backend", "device", maintain_order=True):
         sentences += _machine(group, [results.record(row) for row in group.to_dicts()])
     sentences.append(
         "Latency is the median time for one batch, from the input tensor on the device to the final boxes "
-        "on the device, so it includes decoding and NMS. Its 95% interval allows for correlated samples."
+        f"on the device, so it includes decoding{nms}. Its 95% interval allows for correlated samples."
     )
-    records = [results.record(row) for row in ran.to_dicts()]
-    sentences += _for_models(records, map(_thresholds, records), "Post-processing")
-    sentences += _for_models(records, (x.size and f"{x.size} pixels" for x in records), "The input")
+    sentences += _for_models(records, _thresholds, "Post-processing")
+    sentences += _for_models(records, _sizes, "The input")
     for group in ran.drop_nulls("ap").partition_by("data", "dataset", maintain_order=True):
         resampled = (
             f", with 95% intervals from {RESAMPLES} bootstrap resamples of the images, paired for differences"
@@ -58,8 +64,9 @@ def _listed(items: Iterable[object]) -> str:
 
 def _machine(rows: pl.DataFrame, records: list[TrialRecord]) -> Iterator[str]:
     first, on_gpu = records[0], records[0].timer == "cuda_events"
+    names = {first.backend: f"{first.backend} {{}}", **_VERSIONS}
     versions = [
-        text.format(x.platform[key]) for key, text in _VERSIONS.items() for x in records if key in x.platform
+        text.format(x.platform[key]) for key, text in names.items() for x in records if key in x.platform
     ]
     clock = "CUDA events" if on_gpu else "the wall clock"
     sentence = (
@@ -78,29 +85,50 @@ def _machine(rows: pl.DataFrame, records: list[TrialRecord]) -> Iterator[str]:
     )
     if clocks := rows["clock_mhz"].drop_nulls().to_list():
         yield f"The GPU's clock was not set by harness, and its median was {between(clocks)} MHz."
-    if first.backend.startswith("tensorrt"):
+    if first.backend in WITH_BUILDER:
         levels = _listed(x.build["optimization_level"] for x in records)
         together = ", several at a time" if any(x.build.get("side_by_side") for x in records) else ""
         yield f"Engines were built at optimization level {levels}{together}."
-    if not on_gpu and {"fp16", "int8"} & set(rows["precision"]):
-        yield "The CPU only emulates FP16 and INT8."
+    if not on_gpu and rows["precision"].is_in(EMULATED_ON_CPU).any():
+        yield f"The CPU only emulates {_listed(map(str.upper, EMULATED_ON_CPU))}."
 
 
-def _thresholds(record: TrialRecord) -> str:
-    limits = record.thresholds
-    scope = "across classes" if limits.get("class_agnostic") else "within each class"
-    classes = "" if limits.get("multi_label", True) else ", one class a box"
+def _thresholds(records: list[TrialRecord]) -> str:
+    """Describe one model's, with the values of a sweep as alternatives."""
+
+    def values(key: str, among: list[TrialRecord] = records) -> list[float]:
+        return sorted({record.thresholds.get(key, getattr(Thresholds, key)) for record in among})
+
+    def either(key: str, among: list[TrialRecord] = records) -> str:
+        return " or ".join(f"{value:.10g}" for value in values(key, among))
+
+    with_nms, nms = [record for record in records if record.thresholds["iou"] < 1], []
+    if with_nms:
+        scopes = ("across classes" if x else "within each class" for x in values("class_agnostic", with_nms))
+        nms.append(f"an NMS IoU threshold of {either('iou', with_nms)} {' or '.join(scopes)}")
+    nms += ["no NMS"] * (len(with_nms) < len(records))
+    classes = {(False,): ", one class a box", (False, True): ", one or every class a box"}
     return (
-        f"a score threshold of {limits['score']:g}, an NMS IoU threshold of {limits['iou']:g} "
-        f"{scope}{classes} and at most {limits['max_detections']} detections an image"
+        f"a score threshold of {either('score')}, {' or '.join(nms)}"
+        f"{classes.get(tuple(map(bool, values('multi_label'))), '')} "
+        f"and at most {either('max_detections')} detections an image"
     )
 
 
-def _for_models(records: list[TrialRecord], values: Iterable[str | None], subject: str) -> Iterator[str]:
-    models: dict[str, list[str]] = {}
-    for record, value in zip(records, values, strict=True):
-        if value:
-            models.setdefault(value, []).append(record.model)
+def _sizes(records: list[TrialRecord]) -> str:
+    sizes = dict.fromkeys(record.size for record in records if record.size)
+    return f"{' or '.join(sizes)} pixels" if sizes else ""
+
+
+def _for_models(
+    records: list[TrialRecord], describe: Callable[[list[TrialRecord]], str], subject: str
+) -> Iterator[str]:
+    by_model, models = defaultdict[str, list[TrialRecord]](list), defaultdict[str, list[str]](list)
+    for record in records:
+        by_model[record.model].append(record)
+    for model, own in by_model.items():
+        if value := describe(own):
+            models[value].append(model)
     parts = [f"{value} for {_listed(names)}" if len(models) > 1 else value for value, names in models.items()]
     if parts:
         yield f"{subject} had {'; '.join(parts)}."

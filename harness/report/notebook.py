@@ -8,16 +8,20 @@ import polars as pl
 from IPython.display import HTML, Image, display
 from matplotlib.figure import Figure
 
-from harness.errors import InputError
+from harness.passes.int8.record import Quantisation
+from harness.passes.precisions import FLOATING
 from harness.report import tables
 from harness.report.findings import findings
-from harness.report.looks import finished
 from harness.report.methods import methods
-from harness.report.style import save_figure
+from harness.report.style import pages_of, save_page
 from harness.report.text import Table, bullets
-from harness.results.quantisation import Quantisation, read_quantisation
+from harness.report.trial_styles import finished
+from harness.results.quantisation import read_quantisation
+from harness.results.recovery import unless_damaged
 from harness.results.rows import with_distinct_names
 from harness.results.trials import Folders, Results, Row
+from harness.support.errors import InputError
+from harness.tasks.boxes.head import thresholds_in_use
 
 Choice = str | Mapping[str, object]
 """A model's name, the start of a trial's id, or values of a row's fields."""
@@ -64,16 +68,15 @@ def show_figure(
 ) -> None:
     """Save a figure as PDF, SVG and PNG, and show it."""
     if figure is None:
-        for suffix in (".pdf", ".svg", ".png"):  # An earlier run's figure would now be wrong.
-            stem.with_suffix(suffix).unlink(missing_ok=True)
         show_text(absent)
-    else:
-        png, width = save_figure(figure, stem).read_bytes(), round(_PIXELS_AN_INCH * figure.get_figwidth())
-        display(Image(png, width=width, alt=stem.name.replace("_", " ")))
+        return
+    for page, name in pages_of(figure, stem):
+        png, width = save_page(page, name).read_bytes(), round(_PIXELS_AN_INCH * page.get_figwidth())
+        display(Image(png, width=width, alt=name.name.replace("_", " ")))
 
 
 def choose(rows: pl.DataFrame, choice: Choice) -> pl.DataFrame:
-    """Return the finished trials that fit, as `looks.finished` names them."""
+    """Return the finished trials that fit, as `finished` names them."""
 
     def fits(row: Row) -> bool:
         if isinstance(choice, Mapping):
@@ -102,13 +105,22 @@ def two_trials(results: Results, first: Choice | None = None, second: Choice | N
     `first` defaults to the most accurate model in FP32, and `second` to the trial furthest from it in AP, of
     the same model if that has any that differ.
     """
-    scored = (choose(results.rows, first) if first else finished(results.rows)).drop_nulls(["ap", "data"])
+
+    def candidates(choice: Choice | None) -> pl.DataFrame:
+        rows = (choose(results.rows, choice) if choice else finished(results.rows)).drop_nulls(["ap", "data"])
+        return rows.filter(
+            pl.Series(
+                [bool(x["ap_low"] is not None or results.accuracy(x)) for x in rows.to_dicts()],
+                dtype=pl.Boolean,
+            )
+        )
+
+    scored = candidates(first)
     if scored.is_empty():
         return []
-    standing = pl.col("ap").max().over("model"), pl.col("precision") == "fp32", pl.col("ap")
+    standing = pl.col("ap").max().over("model"), pl.col("precision") == FLOATING[0], pl.col("ap")
     one = scored.sort(standing, descending=True, maintain_order=True).row(0, named=True)
-    others = (choose(results.rows, second) if second else finished(results.rows)).drop_nulls("ap")
-    others = others.filter(pl.col("data") == one["data"], pl.col("label") != one["label"])
+    others = candidates(second).filter(pl.col("data") == one["data"], pl.col("label") != one["label"])
     gap = (pl.col("ap") - one["ap"]).abs()
     own = (pl.col("model") == one["model"]) & (gap > 1e-3)
     return [one, *others.sort(own, gap, descending=True, maintain_order=True).head(1).to_dicts()]
@@ -130,7 +142,7 @@ def show_difference(results: Results, pair: Sequence[Row]) -> None:
 def quantisations(results: Folders, rows: pl.DataFrame) -> dict[str, Quantisation]:
     """Return the account of each INT8 trial that has one, by trial."""
     stored = Results(results)
-    found = {row["trial"]: read_quantisation(stored.path(row)) for row in rows.to_dicts()}
+    found = {row["trial"]: unless_damaged(read_quantisation, stored.path(row)) for row in rows.to_dicts()}
     return {trial: account for trial, account in found.items() if account}
 
 
@@ -159,7 +171,7 @@ def show_conditions(results: Folders, rows: pl.DataFrame) -> None:
         groups: dict[str, Mapping[str, object]] = {
             record.device: record.platform,
             "Build": record.build,
-            f"Post-processing of {record.model}": record.thresholds,
+            f"Post-processing of {record.model}": thresholds_in_use(record.thresholds),
             f"Input of {record.model}": {"size": record.size, "pixels": record.preprocess},
         }
         for title, values in groups.items():

@@ -1,6 +1,8 @@
 """The images on which two trials differ most, side by side, with their boxes."""
 
+from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import PIL.Image
@@ -10,13 +12,14 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch, Rectangle
 from matplotlib.patheffects import withStroke
 
-from harness.data.coco import Annotations
-from harness.measure.breakdown import CONFIDENT, most_different
+from harness.data.annotations import Annotations
 from harness.report.style import COLOURS, WIDTH, Panel, column
 from harness.results import store
 from harness.results.accuracy import read_image_counts
+from harness.results.recovery import unless_damaged
 from harness.results.trials import Results, Row
 from harness.results.truth import PICTURES_A_PAIR, find_picture, read_truth
+from harness.tasks.boxes.breakdown import CONFIDENT, most_different
 
 _COLOURS = (COLOURS[5], COLOURS[4])
 _TRUE: dict[str, Any] = {
@@ -31,17 +34,15 @@ Box = tuple[float, ...]
 def differing_images(
     results: Results, first: Row, second: Row, count: int = PICTURES_A_PAIR
 ) -> Figure | None:
-    """Take two rows as `looks.finished` names them. There is no figure if they agree on every image."""
+    """Take two rows as `finished` names them. If there is no figure, `why_no_images` says why."""
     paths = [results.path(row) for row in (first, second)]
-    ours, theirs = map(read_image_counts, paths)
+    ours, theirs = (unless_damaged(read_image_counts, path) for path in paths)
     if ours is None or theirs is None or first["data"] != second["data"]:
         return None
     truth = read_truth(paths[0].parent.parent, first["data"])
-    if truth is None or not all((path / store.DETECTIONS).exists() for path in paths):
+    found = [rows for path in paths if (rows := unless_damaged(_confident, path)) is not None]
+    if truth is None or len(found) < 2:
         return None
-    found = [
-        store.read_parquet(path / store.DETECTIONS).filter(pl.col("score") >= CONFIDENT) for path in paths
-    ]
     legend = [
         (f"{side}: {row['label']}", Patch(fill=False, color=x))
         for side, row, x in zip("AB", (first, second), _COLOURS, strict=True)
@@ -56,10 +57,27 @@ def differing_images(
         (total, *a), (_, *b) = ours.row(position), theirs.row(position)
         title = f"Image {image}{'' if kept else ' (not at hand)'}, {total} objects. "
         title += f"Found: A {a[0]}, B {b[0]}. False: A {a[1]}, B {b[1]}."
-        height = 0.1 + min(2.4, WIDTH / 2 * size[1] / size[0])
+        height = 0.1 + min(1.35, WIDTH / 2 * size[1] / size[0])
         draw = partial(_draw, picture, size, objects, boxes)
         panels.append(Panel(title, draw, legend if position == positions[-1] else (), height))
     return column(panels)
+
+
+def why_no_images(results: Results, pair: Sequence[Row]) -> str:
+    """Return the reason for which `differing_images` has no figure for these rows."""
+    if len(pair) < 2:
+        return "This needs two scored trials on the same data."
+    ours, theirs = (unless_damaged(read_image_counts, results.path(row)) for row in pair)
+    if ours is None or theirs is None:
+        return "The counts by image of A and B are not both stored, so their images cannot be compared."
+    if differing := len(most_different(ours, theirs, len(ours))):
+        return f"A and B differ in {differing} images. Drawing them needs the stored detections and truth/."
+    return "A and B have the same numbers of found and false objects in every image."
+
+
+def _confident(trial: Path) -> pl.DataFrame | None:
+    path = trial / store.DETECTIONS
+    return store.read_parquet(path).filter(pl.col("score") >= CONFIDENT) if path.exists() else None
 
 
 def _objects(truth: Annotations, position: int) -> list[Box]:
@@ -69,7 +87,8 @@ def _objects(truth: Annotations, position: int) -> list[Box]:
 
 def _boxes(rows: pl.DataFrame, image: int | str, truth: Annotations) -> list[Box]:
     here = rows.filter(
-        pl.col("image_id").cast(pl.String) == str(image), pl.col("category_id").is_in(list(truth.categories))
+        pl.col("image_id").cast(pl.String) == str(image),
+        pl.col("category_id").cast(pl.String).is_in(list(map(str, truth.categories))),
     )
     return here.select("x", "y", "width", "height").rows()
 

@@ -1,46 +1,49 @@
 """Executing the notebooks over results folders."""
 
-import json
 import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager, suppress
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import nbformat
 import papermill
-from filelock import FileLock
 from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
+from jupyter_core.utils import ensure_event_loop
 from nbclient.exceptions import DeadKernelError
 
-from harness.console import progress, say
-from harness.errors import HarnessError, InputError
-from harness.files import read_text, require_empty, user_path, write_bytes, write_json
 from harness.report import page
-from harness.report.choice import Notebook, choose_notebooks, entries_of
 from harness.report.findings import findings
-from harness.report.freshness import LOCK, RENDERED, WRITTEN
 from harness.report.methods import methods
+from harness.report.notebook_choice import Notebook, choose_notebooks
+from harness.report.ownership import RENDERED, VARIABLE, ReportFolder
 from harness.report.tables import trials_table
 from harness.report.text import bullets, latex_text, markdown_text
-from harness.results.environment import usable_cores
+from harness.results.notebooks import entries_of
 from harness.results.trials import Results
-from harness.waiting import wait_for_all
+from harness.support.console import progress, say, warn
+from harness.support.errors import HarnessError, InputError
+from harness.support.files import read_text, require_empty, user_path
+from harness.support.machine import usable_cores
+from harness.support.waiting import wait_for_all
 
 
 class _Kernels:
     """Those of one report. They run this very Python, whatever the user has registered as `python3`."""
 
-    def __init__(self) -> None:
+    def __init__(self, report: Path) -> None:
         self._started = started = list[AsyncKernelManager]()
 
         class Manager(AsyncKernelManager):
             def __init__(self, **options: Any) -> None:
                 super().__init__(**options, kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
                 started.append(self)
+
+            async def start_kernel(self, **options: Any) -> None:  # type: ignore[override]
+                await super().start_kernel(**options, env={**os.environ, VARIABLE: str(report.resolve())})
 
         self.manager = Manager
 
@@ -61,37 +64,47 @@ def render_report(
     if results.rows.is_empty():
         raise InputError(f"{folder}: no trial has run yet, so there is nothing to report")
     chosen = choose_notebooks(entries_of(folder, notebooks), results.rows)
-    report = user_path(out) if out else folder / "report"
-    if report.resolve() != (folder / "report").resolve() and not (report / WRITTEN).exists():
-        require_empty(report)
+    report = ReportFolder(user_path(out) if out else folder / "report")
+    where = report.path.resolve()
+    if where != (folder / "report").resolve() and not report.is_known():
+        require_empty(report.path)
     for item in chosen:
-        if item.source.resolve() == (report / f"{item.name}.ipynb").resolve():
-            raise InputError(f"{item.source}: the report would overwrite it; keep it outside {report}")
+        if item.source.resolve() == (where / f"{item.name}.ipynb").resolve():
+            raise InputError(f"{item.source}: the report would overwrite it; keep it outside {report.path}")
         if item.own:
             say(f"Executing {item.source}")
     # Relative, so that the folders can be moved.
-    paths = [os.path.relpath(path.resolve(), report.resolve()) for path in results.folders.values()]
+    paths = [os.path.relpath(path.resolve(), where) for path in results.folders.values()]
     common = {"results": paths if len(paths) > 1 else paths[0], "figures": "figures"}
 
+    def write(name: str, data: bytes) -> Path:
+        return report.write(report.path / name, data)
+
     logging.getLogger("papermill").setLevel(logging.ERROR)  # It warns of parameters that a notebook ignores.
-    with FileLock(report / LOCK), _replacing(report), progress("Rendering the report"):
-        trials_table(results.rows).save(report / "tables" / "trials")
+    with report.lock(), progress("Rendering the report"):
+        (report.private / RENDERED).unlink(missing_ok=True)
+        report.clear(keep={item.source.resolve() for item in chosen})
+        trials_table(results.rows).save(report.path / "tables" / "trials", report.write)
         paragraph = methods(results)
-        write_bytes(report / "methods.md", f"{markdown_text(paragraph)}\n".encode())
-        write_bytes(report / "methods.tex", f"{latex_text(paragraph)}\n".encode())
+        write("methods.md", f"{markdown_text(paragraph)}\n".encode())
+        write("methods.tex", f"{latex_text(paragraph)}\n".encode())
         jobs, sections = _execute_all(chosen, report, common), {}
         for name, job in jobs.items():
             if not job.exception():
                 whole, sections[name] = page.bodies(job.result())
-                write_bytes(report / f"{name}.html", page.page(f"{results.name}: {name}", whole))
-        write_bytes(report / "index.html", page.index(results.name, bullets(findings(results)), sections))
+                write(f"{name}.html", page.page(f"{results.name}: {name}", whole))
+        index = write("index.html", page.index(results.name, bullets(findings(results)), sections))
+        for path, wanted in sorted({(x.path, x.wanted) for x in report.written() if x.path != x.wanted}):
+            warn(f"{wanted} is your own or was edited, so it is kept. The new one is {path.name}")
     for job in jobs.values():
         job.result()  # One notebook's failure does not cost the others' pages.
-    return report / "index.html"
+    return index
 
 
-def _execute_all(chosen: Sequence[Notebook], report: Path, common: dict[str, Any]) -> dict[str, Future[Any]]:
-    jobs, kernels = dict[str, Future[Any]](), _Kernels()
+def _execute_all(
+    chosen: Sequence[Notebook], report: ReportFolder, common: dict[str, Any]
+) -> dict[str, Future[Any]]:
+    jobs, kernels = dict[str, Future[Any]](), _Kernels(report.path)
     with ThreadPoolExecutor(usable_cores()) as pool:
         try:
             for item in chosen:
@@ -105,53 +118,35 @@ def _execute_all(chosen: Sequence[Notebook], report: Path, common: dict[str, Any
     return jobs
 
 
-def _execute(item: Notebook, report: Path, common: dict[str, Any], kernels: _Kernels) -> Any:
-    target = report / f"{item.name}.ipynb"
+def _execute(item: Notebook, report: ReportFolder, common: dict[str, Any], kernels: _Kernels) -> Any:
+    target, draft = report.path / f"{item.name}.ipynb", report.private / f"{item.name}.ipynb"
     try:
         notebook = nbformat.reads(read_text(item.source), 4)
     except (ValueError, nbformat.ValidationError) as error:
         raise InputError(f"{item.source}: not a notebook: {str(error).splitlines()[0]}") from None
     notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3", "language": "python"}
+    failure: tuple[type[HarnessError], str] | None = None
     try:
-        # Papermill would take braces in a path for parameters, and its `cwd` changes every thread's.
-        executed = papermill.execute_notebook(
-            notebook,
-            str(target.absolute()).replace("{", "{{").replace("}", "}}"),
-            {**common, **item.parameters},
-            progress_bar=False,
-            request_save_on_cell_execute=False,
-            kernel_manager_class=kernels.manager,
-            extra_arguments=["--log-level=CRITICAL"],
-            resources={"metadata": {"path": str(report.absolute())}},
-        )
+        with closing(ensure_event_loop()):  # Jupyter makes one for each thread, and never closes it.
+            # Papermill would take braces in a path for parameters, and its `cwd` changes every thread's.
+            executed = papermill.execute_notebook(
+                notebook,
+                str(draft.absolute()).replace("{", "{{").replace("}", "}}"),
+                {**common, **item.parameters},
+                progress_bar=False,
+                request_save_on_cell_execute=False,
+                kernel_manager_class=kernels.manager,
+                extra_arguments=["--log-level=CRITICAL"],
+                resources={"metadata": {"path": str(report.path.absolute())}},
+            )
     except papermill.PapermillExecutionError as error:
         kind = InputError if error.ename == InputError.__name__ else HarnessError
-        raise kind(f"{target}: a cell failed with {error.ename}: {error.evalue}") from None
+        failure = kind, f"a cell failed with {error.ename}: {error.evalue}"
     except DeadKernelError:
-        raise HarnessError(f"{target}: its kernel died") from None
+        failure = HarnessError, "its kernel died"
+    if draft.exists():
+        target = report.write(target, draft.read_bytes())
+        draft.unlink()
+    if failure:
+        raise failure[0](f"{target}: {failure[1]}")
     return executed
-
-
-@contextmanager
-def _replacing(report: Path) -> Iterator[None]:
-    """Remove what the last report wrote and this one does not, since it would now be wrong."""
-
-    def stamps() -> dict[str, int]:
-        files = (path for path in report.rglob("*") if path.is_file() and path.name not in (WRITTEN, LOCK))
-        return {path.relative_to(report).as_posix(): path.stat().st_mtime_ns for path in files}
-
-    (report / RENDERED).unlink(missing_ok=True)
-    before = stamps()
-    earlier = {name: stamp for name, stamp in before.items() if name.startswith(("int8.", "figures/int8_"))}
-    with suppress(OSError, ValueError):  # The first release kept no list.
-        earlier = dict(json.loads((report / WRITTEN).read_bytes()))
-    try:
-        yield
-    finally:
-        after = stamps()
-        for name, stamp in after.items():
-            if earlier.get(name) == stamp == before.get(name):
-                (report / name).unlink()
-        write_json(
-            report / WRITTEN, {name: stamp for name, stamp in after.items() if before.get(name) != stamp}
-        )

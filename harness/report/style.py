@@ -1,11 +1,13 @@
 """The one style of all figures: a paper's column wide, with panels stacked, and text wrapped to fit."""
 
+import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
+from io import BytesIO
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import matplotlib
 from matplotlib.artist import Artist
@@ -15,12 +17,19 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import findfont, get_font
 from matplotlib.ticker import AutoLocator, LogLocator, MaxNLocator, NullFormatter
 
+from harness.report.ownership import write_output
+
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#8C6D31")
 """Okabe and Ito's, which stay apart under colour blindness, with a brown for their faint yellow."""
 GREY = "#555555"
 WIDTH = 3.4
 """Inches."""
+HEIGHT = 9.0
+"""The most inches of a page, which is the text's height on letter paper."""
+MOST_PAGES = 5
+_FOOTER = 0.4
 ROW_LABELS = 1.55
+_ROW_AXIS = 0.5
 _POINTS, _LINE = 7.5, 0.135
 _FONT = "DejaVu Sans"
 STYLE: dict[Any, Any] = {
@@ -105,26 +114,80 @@ def row_panel(
         axes.tick_params(axis="y", length=0)
         axes.grid(False, axis="y")
 
-    return Panel(title, draw_rows, legend, 0.5 + len(texts) * (0.04 + _LINE * max(map(_lines, texts))))
+    return Panel(title, draw_rows, legend, _ROW_AXIS + len(texts) * _row_height(texts))
+
+
+def _row_height(texts: Sequence[str]) -> float:
+    return 0.04 + _LINE * max(map(_lines, texts))
+
+
+def row_panels(
+    title: str, rows: Any, labels: Sequence[str], draw: Callable[[Any, Axes], object], legend: Legend = ()
+) -> Iterator[Panel]:
+    """Yield as many `row_panel` as it takes for each to fit a page. `draw` gets a slice of the `rows`."""
+    room = HEIGHT - _FOOTER - _laid_out(Panel(title, lambda _: None, legend, _ROW_AXIS)).height
+    most = max(1, int(room / _row_height([wrapped(label, ROW_LABELS) for label in labels])))
+    step = math.ceil(len(labels) / math.ceil(len(labels) / most))
+    for part in (slice(start, start + step) for start in range(0, len(labels), step)):
+        yield row_panel(title, labels[part], partial(draw, rows[part]), legend)
+
+
+class Page(Figure):
+    """A figure whose panels may go on over further pages."""
+
+    following: Sequence[Figure] = ()
+
+
+def pages_of(figure: Figure, stem: Path) -> list[tuple[Figure, Path]]:
+    """Return each page with the stem of its files. From the second on, that ends in the page's number."""
+    following = enumerate(figure.following if isinstance(figure, Page) else (), start=2)
+    return [(figure, stem), *((page, stem.with_stem(f"{stem.stem}_{number}")) for number, page in following)]
+
+
+class _LaidOut(NamedTuple):
+    panel: Panel
+    title: str
+    labels: list[str]
+    across: int
+    height: float
+
+
+def _laid_out(panel: Panel) -> _LaidOut:
+    title = wrapped(panel.title, WIDTH - 0.2)
+    labels = [wrapped(label, WIDTH - 0.6) for label, _ in panel.legend]
+    widest = max((_width(line) for label in labels for line in label.split("\n")), default=0)
+    across = max(1, int(WIDTH / (widest + 0.42)))
+    down = -(-len(labels) // across) * (0.035 + _LINE * max(map(_lines, labels), default=1))
+    return _LaidOut(panel, title, labels, across, 0.25 + _LINE * _lines(title) + panel.height + down)
 
 
 @matplotlib.rc_context(STYLE)
 def column(panels: Iterable[Panel]) -> Figure | None:
-    """Stack panels, each with its title above and its legend below. Without any, there is no figure."""
-    laid, heights = [], []
-    for panel in panels:
-        title = wrapped(panel.title, WIDTH - 0.2)
-        labels = [wrapped(label, WIDTH - 0.6) for label, _ in panel.legend]
-        widest = max((_width(line) for label in labels for line in label.split("\n")), default=0)
-        across = max(1, int(WIDTH / (widest + 0.42)))
-        down = -(-len(labels) // across) * (0.035 + _LINE * max(map(_lines, labels), default=1))
-        laid.append((panel, title, labels, across))
-        heights.append(0.25 + _LINE * _lines(title) + panel.height + down)
-    if not laid:
-        return None
-    figure = Figure((WIDTH, sum(heights)), layout="constrained")
-    parts = figure.subfigures(len(laid), 1, squeeze=False, height_ratios=heights, hspace=0)
-    for part, (panel, title, labels, across) in zip(parts[:, 0], laid, strict=True):
+    """Stack panels, each with its title above and its legend below. Without any, there is no figure.
+
+    Return the first `Page`. Panels beyond the last of `MOST_PAGES` are not drawn, and its foot says so.
+    """
+    items, pages = list(map(_laid_out, panels)), list[list[_LaidOut]]()
+    if sum(item.height for item in items) <= HEIGHT:
+        return _page(items, "") if items else None
+    for item in items:
+        if not pages or sum(x.height for x in pages[-1]) + item.height > HEIGHT - _FOOTER:
+            pages.append([])
+        pages[-1].append(item)
+    drawn, left_out = pages[:MOST_PAGES], sum(map(len, pages[MOST_PAGES:]))
+    more = f". Not drawn: {left_out} of {len(items)} panels; pass fewer rows to see them" if left_out else ""
+    first, *others = (_page(x, f"Page {n} of {len(drawn)}{more}") for n, x in enumerate(drawn, start=1))
+    first.following = others
+    return first
+
+
+def _page(items: Sequence[_LaidOut], footer: str) -> Page:
+    heights = [item.height for item in items] + [_FOOTER] * bool(footer)
+    figure = Page((WIDTH, sum(heights)), layout="constrained")
+    parts = figure.subfigures(len(heights), 1, squeeze=False, height_ratios=heights, hspace=0)[:, 0]
+    if footer:
+        parts[-1].text(0.5, 0.5, wrapped(footer, WIDTH - 0.2), color=GREY, ha="center", va="center")
+    for part, (panel, title, labels, across, _) in zip(parts, items, strict=False):
         part.suptitle(title)
         panel.draw(part.add_subplot())
         if labels:
@@ -154,14 +217,21 @@ def plain_logarithms(axis: Axis) -> None:
     axis.set_minor_formatter(NullFormatter())
 
 
-@matplotlib.rc_context(STYLE)
 def save_figure(figure: Figure, stem: Path) -> Path:
-    """Write a PDF, an SVG and a PNG, and return the PNG."""
-    stem.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(stem.with_suffix(".png"), dpi=min(300, 30_000 / figure.get_figheight()))
-    engine = figure.get_layout_engine()
+    """Write a PDF, an SVG and a PNG of each page, and return the first PNG."""
+    first, *_ = (save_page(*page) for page in pages_of(figure, stem))
+    return first
+
+
+@matplotlib.rc_context(STYLE)
+def save_page(figure: Figure, stem: Path) -> Path:
+    def save(kind: str, **options: Any) -> Path:
+        figure.savefig(content := BytesIO(), format=kind, **options)
+        return write_output(stem.with_suffix(f".{kind}"), content.getvalue())
+
+    png, engine = save("png", dpi=min(300, 30_000 / figure.get_figheight())), figure.get_layout_engine()
     figure.set_layout_engine("none")  # Laying it out again would take longer than drawing it.
-    figure.savefig(stem.with_suffix(".pdf"), dpi=300, metadata={"CreationDate": None})
-    figure.savefig(stem.with_suffix(".svg"), dpi=300, metadata={"Date": None})
+    save("pdf", dpi=300, metadata={"CreationDate": None})
+    save("svg", dpi=300, metadata={"Date": None})
     figure.set_layout_engine(engine)
-    return stem.with_suffix(".png")
+    return png

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import polars as pl
 
 from harness.measure.intervals import P99_SAMPLES
+from harness.passes.precisions import QUANTISED
 from harness.report.text import Columns, Table, aligned, csv_text, span
-from harness.report.text import markdown_text as markdown_text
-from harness.results.rows import SETTINGS, with_distinct_names
+from harness.results.rows import SETTINGS, swept_fields, with_distinct_names
 
 _MEASURES = {
     "ap": ("AP", "{:.4f}"),
@@ -39,15 +39,16 @@ def setting_columns(rows: pl.DataFrame) -> Columns:
 
 def trials_table(rows: pl.DataFrame) -> Table:
     """Return the main columns. Those that would say nothing are left out."""
-    values = with_distinct_names(rows).with_columns(
+    values = with_distinct_names(rows, swept=False).with_columns(
         ap_interval=span("ap_low", "ap_high"), latency_margin=_MARGIN
     )
     columns = {**({"best": ("best", "{}")} if "best" in rows.columns else {}), **setting_columns(rows)}
+    columns |= {field: (field, "{}") for field in swept_fields(rows)}
     columns |= {} if (rows["status"] == "ok").all() else {"status": ("status", "{}")}
     columns |= {"disturbed": ("disturbed", "{}")} if rows["disturbed"].any() else {}
     columns |= {name: (name, "{}") for name in ("superseded", "finished") if rows["superseded"].any()}
     hidden = {name for name in ("ap_interval", "latency_margin") if values[name].is_null().all()}
-    hidden |= set() if "int8" in rows["precision"] else {"int8_mac_share"}
+    hidden |= set() if rows["precision"].is_in(QUANTISED).any() else {"int8_mac_share"}
     columns |= {name: column for name, column in _MEASURES.items() if name not in hidden}
     return Table(values, columns, remarks(rows))
 

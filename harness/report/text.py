@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
 from io import StringIO
@@ -13,7 +13,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table as RichTable
 
-from harness.files import write_bytes
+from harness.report.ownership import write_output
+from harness.support.console import printable
 
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}"}
@@ -67,7 +68,7 @@ def aligned(titles: Sequence[str], rows: Sequence[Sequence[object]], numeric: Co
     for title in titles:
         table.add_column(title, justify="right" if title in numeric else "left")
     for row in rows:
-        table.add_row(*map(str, row))
+        table.add_row(*(printable(str(cell)) for cell in row))
     text = StringIO()
     Console(file=text, width=10_000, markup=False, emoji=False, color_system=None, force_jupyter=False).print(
         table
@@ -101,9 +102,9 @@ class Table:
         writers = {"csv": self._csv, "latex": self._latex, "markdown": self._markdown, "html": self._html}
         return writers.get(style, self._plain)()
 
-    def save(self, stem: Path) -> None:
+    def save(self, stem: Path, write: Callable[[Path, bytes], object] = write_output) -> None:
         for style, suffix in (("latex", ".tex"), ("markdown", ".md"), ("csv", ".csv")):
-            write_bytes(stem.with_suffix(suffix), f"{self.formatted(style)}\n".encode())
+            write(stem.with_suffix(suffix), f"{self.formatted(style)}\n".encode())
 
     def _csv(self) -> str:
         return csv_text(self.values.select(pl.exclude(pl.List(pl.Float64)))).removesuffix("\n")

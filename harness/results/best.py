@@ -2,6 +2,8 @@
 
 import polars as pl
 
+from harness.results.rows import EMULATED
+
 WITHIN, UNDER_MS = 0.01, 2.0
 _ROUNDING = 1e-12
 
@@ -11,12 +13,18 @@ def best_rows(
 ) -> tuple[pl.DataFrame, list[str]]:
     """Return the answers, with the question in the column `best`, and the reasons for those that have none.
 
-    Each batch size and data set has its own, as their latencies and APs do not compete.
+    Each device, batch size and data set has its own, as their latencies and APs do not compete. A precision
+    that the CPU only emulates is not ranked.
     """
     scored = rows.filter(status="ok").drop_nulls("ap").sort("batch", maintain_order=True)
     answers = [scored.clear().with_columns(best=pl.lit(None, pl.String))]
     missing = ["No trial was scored, so none is the best."] if scored.is_empty() else []
-    for group in scored.partition_by("data", "dataset", "batch", maintain_order=True):
+    if emulated := len(scored.filter(EMULATED)):
+        missing.append(
+            f"Not ranked: {emulated} of {len(scored)} trials, whose FP16 or INT8 the CPU emulates."
+        )
+    keys = "timer", "device", "data", "dataset", "batch"
+    for group in scored.filter(~EMULATED).partition_by(keys, maintain_order=True):
         if within is not None:
             close = group.filter(pl.col("ap") >= pl.col("ap").max() - within - _ROUNDING)
             ranked = close.sort("latency_p50_ms", "ap", descending=[False, True])
@@ -27,7 +35,8 @@ def best_rows(
             answers.append(ranked.head(1).with_columns(best=pl.lit(f"most accurate under {under_ms:g} ms")))
             if quick.is_empty():
                 missing.append(
-                    f"No scored trial is under {under_ms:g} ms at batch {group['batch'][0]}; "
+                    f"No scored trial is under {under_ms:g} ms at batch {group['batch'][0]} "
+                    f"on {group['device'][0]}; "
                     f"the fastest takes {min(group['latency_p50_ms']):.3f} ms."
                 )
     return pl.concat(answers), missing

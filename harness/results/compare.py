@@ -1,14 +1,19 @@
 """Two results folders, trial by trial: better, worse, or cannot tell."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass, field
 from typing import Literal
 
-from harness.errors import InputError
-from harness.measure.intervals import Estimate
+import polars as pl
+
+from harness.experiment.axes import LABELLED
 from harness.results.conditions import read_observed
+from harness.results.recovery import unless_damaged
+from harness.results.rows import varies
 from harness.results.store import TrialRecord
 from harness.results.trials import IDENTITY, Results, Row, ap_difference, latency_ratio
+from harness.support.errors import InputError
+from harness.support.estimate import Estimate
 
 Verdict = Literal["better", "worse", "cannot tell"]
 
@@ -37,13 +42,13 @@ def compare(
     old: Results, new: Results, latency_tolerance: float | None = None, ap_tolerance: float = AP_TOLERANCE
 ) -> list[Comparison]:
     before, after = old.rows.to_dicts(), new.rows.to_dicts()
-    partners = _match(before, after)
+    partners = _match(before, after, {*_swept(old.rows), *_swept(new.rows)})
     if not partners:
         names = " and ".join(str(path) for results in (old, new) for path in results.folders.values())
         raise InputError(f"{names} have no trial in common; trials are matched by model name and settings")
-    judge = _Judge(old, new, latency_tolerance, ap_tolerance)
+    comparer = _Comparer(old, new, latency_tolerance, ap_tolerance)
     comparisons = [
-        judge.pair(before[partners[index]], row)
+        comparer.pair(before[partners[index]], row)
         if index in partners
         else Comparison(None, row, notes=["only the new results have this trial"])
         for index, row in enumerate(after)
@@ -54,22 +59,30 @@ def compare(
     ]
 
 
-def _match(old: list[Row], new: list[Row]) -> dict[int, int]:
-    """Return the place of the old partner of each new trial that has exactly one."""
+def _swept(rows: pl.DataFrame) -> Iterator[tuple[str, str]]:
+    return ((model, field) for field in LABELLED for model in rows.filter(varies(field))["model"])
+
+
+def _match(old: list[Row], new: list[Row], swept: Set[tuple[str, str]]) -> dict[int, int]:
+    """Return the place of the old partner of each new trial that has exactly one.
+
+    A threshold or build option must agree only for the models that had it `swept`. Else its change is noted.
+    """
     partners: dict[int, int] = {}
     for free in _LOOSENED:
         groups: dict[tuple[object, ...], tuple[list[int], list[int]]] = {}
         for side, (rows, taken) in enumerate(((new, set(partners)), (old, set(partners.values())))):
             for index, row in enumerate(rows):
                 if index not in taken:
-                    key = tuple(row[name] for name in IDENTITY if name not in free)
+                    names = (x for x in IDENTITY if x not in LABELLED or (row["model"], x) in swept)
+                    key = tuple(row[name] for name in names if name not in free)
                     groups.setdefault(key, ([], []))[side].append(index)
         partners |= {ours[0]: theirs[0] for ours, theirs in groups.values() if len(ours) == len(theirs) == 1}
     return partners
 
 
 @dataclass(frozen=True)
-class _Judge:
+class _Comparer:
     old: Results
     new: Results
     latency_tolerance: float | None
@@ -108,7 +121,7 @@ class _Judge:
         )
         # A disturbance only ever adds time, so it can explain only the slower side.
         side, results, row = ("new", self.new, new) if ratio.value > 1 else ("old", self.old, old)
-        if (observed := read_observed(results.path(row))) and observed.disturbance:
+        if (observed := unless_damaged(read_observed, results.path(row))) and observed.disturbance:
             notes.append(f"the {side} trial was disturbed: {observed.disturbance.removesuffix('.')}")
             if observed.gpu.shared:
                 return "cannot tell"

@@ -7,10 +7,12 @@ from pathlib import Path
 import polars as pl
 from pydantic import TypeAdapter
 
-from harness.files import read_optional, write_json
-from harness.measure.conditions import Conditions, Reading
+from harness.cuda.reading import Reading
+from harness.measure.conditions import Conditions
 from harness.measure.layers import LayerTime
-from harness.results.store import write_parquet
+from harness.results.checksums import write_checked
+from harness.results.store import read_stored, write_parquet
+from harness.support.files import json_bytes
 
 CONDITIONS, READINGS, LAYER_TIMES = "conditions.json", "readings.parquet", "layer_times.json"
 
@@ -27,7 +29,7 @@ _OBSERVED, _LAYERS = TypeAdapter(Observed), TypeAdapter(list[LayerTime])
 
 
 def write_observed(trial: Path, observed: Observed, readings: Sequence[Reading]) -> None:
-    write_json(trial / CONDITIONS, asdict(observed))
+    write_checked(trial / CONDITIONS, json_bytes(asdict(observed)))
     if readings:
         frame = pl.DataFrame(
             [{**vars(x), "throttles": ", ".join(x.throttles)} for x in readings], infer_schema_length=None
@@ -36,13 +38,13 @@ def write_observed(trial: Path, observed: Observed, readings: Sequence[Reading])
 
 
 def read_observed(trial: Path) -> Observed | None:
-    return read_optional(trial / CONDITIONS, _OBSERVED)
+    return read_stored(trial / CONDITIONS, _OBSERVED)
 
 
 def write_layer_times(trial: Path, times: Sequence[LayerTime]) -> None:
     if times:
-        write_json(trial / LAYER_TIMES, times)
+        write_checked(trial / LAYER_TIMES, json_bytes(times))
 
 
 def read_layer_times(trial: Path) -> list[LayerTime]:
-    return read_optional(trial / LAYER_TIMES, _LAYERS) or []
+    return read_stored(trial / LAYER_TIMES, _LAYERS) or []

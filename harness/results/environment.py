@@ -1,30 +1,16 @@
 """The machine and software that results were measured on."""
 
-import os
 import platform
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import asdict
 from datetime import datetime, timezone
 from importlib.metadata import version
-from pathlib import Path
 
-from harness import __version__
 from harness.backends.base import Platform
+from harness.support.machine import cpu_name, usable_cores
+from harness.support.version import __version__
 
-_PACKAGES = ("numpy", "onnx", "pillow", "hotcoco", "polars")
-
-
-def cpu_name() -> str:
-    with suppress(OSError):
-        for line in Path("/proc/cpuinfo").read_text().splitlines():
-            if line.startswith("model name"):
-                return line.partition(":")[2].strip()
-    return platform.processor() or platform.machine()
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+_PACKAGES = ("numpy", "onnx", "pillow", "polars")
 
 
 def describe_environment(platforms: Sequence[Platform]) -> dict[str, object]:

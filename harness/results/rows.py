@@ -1,30 +1,40 @@
 """One row for each trial, with statistics derived from its raw samples."""
 
-from collections.abc import Sequence
+import math
+import os
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from harness.console import warn
-from harness.errors import InputError
-from harness.files import user_path
-from harness.measure.accuracy import FIGURES
-from harness.measure.bootstrap import interval
+from harness.experiment.axes import AXES, LABELLED, axes_of
 from harness.measure.intervals import P99_SAMPLES, median_estimate
+from harness.passes.precisions import EMULATED_ON_CPU
 from harness.results import store
 from harness.results.accuracy import read_accuracy
 from harness.results.conditions import read_observed
+from harness.results.recovery import REPAIR, Content, current_manifest, unless_damaged
+from harness.results.store import axis_values
+from harness.support.console import warn
+from harness.support.errors import InputError
+from harness.support.files import user_path
+from harness.tasks.boxes.bootstrap import interval
+from harness.tasks.table import TASKS
 
 SETTINGS = ("model", "backend", "precision", "batch", "profile", "plugins")
 STAGES = ("copy_in", "preprocess", "network", "postprocess", "copy_out")
 _TIMES = ("latency_p50_ms", "latency_p90_ms", "latency_p99_ms", "throughput")
 _GPU_STATE = ("joules_per_image", "watts", "clock_mhz", "celsius")
+_DTYPES: dict[type, type[pl.DataType]] = {str: pl.String, int: pl.Int64, float: pl.Float64, bool: pl.Boolean}
+
+EMULATED = (pl.col("timer") == "wall_clock") & pl.col("precision").is_in(EMULATED_ON_CPU)
+"""The trials whose times say nothing about their precision."""
 
 SCHEMA: dict[str, type[pl.DataType]] = {
     **{name: pl.Int64 if name == "batch" else pl.String for name in (*SETTINGS, "status", "error")},
-    **dict.fromkeys(FIGURES, pl.Float64),
+    **{figure: pl.Float64 for task in TASKS for figure in TASKS[task].figures},
     "images": pl.Int64,
     "timer": pl.String,
     **dict.fromkeys(
@@ -35,36 +45,52 @@ SCHEMA: dict[str, type[pl.DataType]] = {
     **dict.fromkeys(("fp16_mac_share", "ap_low", "ap_high", "latency_low_ms", "latency_high_ms"), pl.Float64),
     **dict.fromkeys(("objects_per_class", "copy_in_ms", "preprocess_ms", "copy_out_ms"), pl.Float64),
     **dict.fromkeys((*_GPU_STATE, "device_memory_mib", "engine_mib"), pl.Float64),
-    **dict.fromkeys(("disturbed", "cuda_graph", "flush_l2"), pl.Boolean),
-    "pace_ms": pl.Float64,
-    "streams": pl.Int64,
+    "disturbed": pl.Boolean,
+    **{axis.field: _DTYPES[axis.dtype] for axis in axes_of("timing")},
     **dict.fromkeys(("load", "data", "run", "worker", "finished"), pl.String),
     "superseded": pl.Boolean,
+    "task": pl.String,
+    **{axis.field: _DTYPES[axis.dtype] for axis in AXES},
 }
 
 
 def row_from_trial(trial: Path) -> dict[str, Any]:
-    record = store.read_record(trial)
+    """A damaged file leaves its fields null, and the note says so. Only the record is indispensable."""
+    record, faults = store.read_record(trial), []
+
+    def intact(read: Callable[[Path], Content]) -> Content | None:
+        try:
+            return read(trial)
+        except InputError as error:
+            warn(f"{error}. {REPAIR}")
+            faults.append(str(error).removeprefix(f"{trial.parent}{os.sep}"))
+            return None
+
     known = {**vars(record), **record.scores, "trial": trial.name, "load": str(record.load) or None}
-    known |= vars(record.load) if record.timer == "cuda_events" else {"pace_ms": record.load.pace_ms}
+    known |= axis_values(record)
     if record.status == "ok":
-        known |= _statistics(store.read_samples(trial), record.batch)
-        if (accuracy := read_accuracy(trial)) and accuracy.resamples:
+        if (samples := intact(store.read_samples)) is None:
+            known |= {"status": "damaged", "error": faults.pop()}
+        else:
+            known |= _statistics(samples, record.batch)
+        if (accuracy := intact(read_accuracy)) and accuracy.resamples:
             _, known["ap_low"], known["ap_high"] = interval(known["ap"], accuracy.resamples)
             known["objects_per_class"] = float(np.median([item.objects for item in accuracy.classes]))
-        if observed := read_observed(trial):
+        if observed := intact(read_observed):
             known |= {name: getattr(observed.gpu, name) for name in _GPU_STATE}
             known |= {
                 "device_memory_mib": observed.device_memory_mib,
                 "disturbed": bool(observed.disturbance),
             }
+    known["note"] = " ".join(filter(None, [record.note, *(f"{fault}." for fault in faults)])) or None
     return {name: known.get(name) for name in SCHEMA}
 
 
 def _statistics(samples: pl.DataFrame, batch: int) -> dict[str, float | None]:
-    ms = {stage: group["ms"].to_numpy() for (stage,), group in samples.group_by("stage")}
+    ms = {group["stage"][0]: group["ms"].to_numpy() for group in samples.partition_by("stage")}
     medians = {stage: float(np.median(values)) for stage, values in ms.items()}
-    if "engine" in medians and "postprocess" in medians:
+    # The profiler's clock timed the plugin, and adds a cost of its own, so nothing may be left.
+    if medians.get("engine", 0) > medians.get("postprocess", math.inf):
         medians["network"] = medians["engine"] - medians["postprocess"]
     p90, p99 = np.percentile(ms["latency"], [90, 99]).tolist()
     estimate = median_estimate(ms["latency"])
@@ -80,8 +106,18 @@ def _statistics(samples: pl.DataFrame, batch: int) -> dict[str, float | None]:
     }
 
 
-def with_distinct_names(rows: pl.DataFrame, methods: bool = True) -> pl.DataFrame:
-    """Add the size, calibration method, load, device and run to the name of a model that had several."""
+def varies(field: str) -> pl.Expr:
+    """Whether a row's model has several values there. Backends may differ in what they record."""
+    return pl.col(field).n_unique().over("model", "backend") > 1
+
+
+def swept_fields(rows: pl.DataFrame) -> list[str]:
+    """Return the axes that are named only where they vary, and that do."""
+    return [field for field in LABELLED if field in rows.columns and rows.select(varies(field).any()).item()]
+
+
+def with_distinct_names(rows: pl.DataFrame, methods: bool = True, swept: bool = True) -> pl.DataFrame:
+    """Add to a model's name whatever tells its trials apart, other than the `SETTINGS`."""
     name = pl.col("model")
     for key in ("size", "calibration", "load") if methods else ("size", "load"):
         if key in rows.columns:
@@ -92,6 +128,9 @@ def with_distinct_names(rows: pl.DataFrame, methods: bool = True) -> pl.DataFram
                 .then(pl.format("{}, {}" if key == "load" else "{} {}", name, key))
                 .otherwise(name)
             )
+    for key in swept_fields(rows) if swept else ():
+        labels = pl.Series([f", {LABELLED[key].named(value)}" for value in rows[key]])
+        name = name + pl.when(varies(key)).then(labels).otherwise(pl.lit(""))
     if "device" in rows.columns:  # On a mixed cluster, one curve must not join the times of two devices.
         among = [key for key in ("backend", "run") if key in rows.columns]
         mixed = pl.col("device").n_unique().over(among) > 1
@@ -118,22 +157,20 @@ def run_names(folders: Sequence[Path]) -> dict[str, Path]:
 def load_rows(folder: Path, *others: Path, superseded: bool = False) -> pl.DataFrame:
     rows = []
     for name, path in run_names([folder, *others]).items():
-        trials = [store.trial_folder(path, trial) for trial in store.read_manifest(path).trials]
-        present = [trial for trial in trials if trial.exists()]
+        manifest = current_manifest(path)
+        trials = [store.trial_folder(path, trial) for trial in manifest.trials]
+        present = list(filter(os.path.isdir, trials))
         if len(present) < len(trials):
             warn(f"{path}: {len(trials) - len(present)} of {len(trials)} trials have not run yet")
-        found = [row_from_trial(trial) | {"superseded": False} for trial in present]
-        found += _superseded_rows(path, {trial.name for trial in trials}) if superseded else []
+        labels = {"dataset": manifest.dataset} if manifest.dataset else {}
+        found = [row | labels | {"superseded": False} for row in _readable(present)]
+        if superseded:
+            names = sorted(set(store.trial_names(path)) - set(manifest.trials))
+            older = _readable([store.trial_folder(path, trial) for trial in names])
+            found += [row | {"superseded": True} for row in sorted(older, key=lambda x: x["finished"] or "")]
         rows += [row | {"run": name if others else None} for row in found]
     return pl.DataFrame(rows, SCHEMA)
 
 
-def _superseded_rows(folder: Path, current: set[str]) -> list[dict[str, Any]]:
-    rows = []
-    for name in store.trial_names(folder):
-        try:
-            if name not in current:
-                rows.append(row_from_trial(store.trial_folder(folder, name)) | {"superseded": True})
-        except InputError as error:  # Which is why it was run again.
-            warn(str(error))
-    return sorted(rows, key=lambda row: row["finished"] or "")
+def _readable(trials: Sequence[Path]) -> list[dict[str, Any]]:
+    return [row for trial in trials if (row := unless_damaged(row_from_trial, trial))]

@@ -2,28 +2,30 @@
 
 import io
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import polars as pl
 import yaml
 from filelock import FileLock, Timeout
-from pydantic import TypeAdapter
+from pydantic import JsonValue, TypeAdapter
 
-from harness import __version__
-from harness.errors import InputError
-from harness.files import (
+from harness.data.annotations import id_column
+from harness.experiment.axes import AXES
+from harness.measure.timing import Load, Samples
+from harness.results.checksums import read_checked, write_checked
+from harness.support.errors import InputError
+from harness.support.files import (
+    Parsed,
     json_bytes,
     read_bytes,
     read_json,
     read_optional,
     update_bytes,
-    write_bytes,
-    write_json,
 )
-from harness.measure.timing import Load, Samples
+from harness.support.version import __version__
 
 FORMAT_VERSION = 1
 MANIFEST, EXPERIMENT, ENVIRONMENT = "manifest.json", "experiment.yaml", "environment.json"
@@ -41,6 +43,8 @@ class Manifest(_Versioned):
     name: str
     trials: list[str]
     """The ids of the latest run's trials, in order. Other folders in `trials/` are superseded."""
+    dataset: str | None = None
+    """What that run calls its data set. A trial that it kept may have run under another name."""
 
 
 @dataclass(frozen=True)
@@ -82,20 +86,57 @@ class TrialRecord:
     engine_mib: float | None = None
     worker: str | None = None
     finished: str | None = None
+    task: str = "boxes"
+    sweep: dict[str, JsonValue] = field(default_factory=dict)
+    """The values of the axes in `sweep` that have no field above."""
+
+
+def axis_values(record: TrialRecord) -> dict[str, Any]:
+    """Return each axis's value by its row field, or None where the axis did not apply."""
+    sections: dict[str, Mapping[str, Any]] = {
+        "postprocess": {**record.thresholds, **({"iou": None} if record.thresholds.get("iou") == 1 else {})},
+        "build": record.build,
+        "timing": vars(record.load),
+    }
+    plain, on_gpu = vars(record) | record.sweep, record.timer == "cuda_events"
+    return {
+        x.field: sections[x.section].get(x.name) if x.section in sections else plain.get(x.field)
+        for x in AXES
+        if on_gpu or not x.gpu_only
+    }
+
+
+class LostManifest(InputError):
+    """It is damaged or gone, but the folder does hold results."""
 
 
 def read_manifest(folder: Path) -> Manifest:
     path = folder / MANIFEST
-    if not path.exists():
-        cause = f"it has no {MANIFEST}" if folder.is_dir() else "there is no such folder"
-        raise InputError(f"{folder}: not a results folder: {cause}")
-    found = read_json(path, TypeAdapter(_Versioned), "damaged").format_version
-    if found > FORMAT_VERSION:
-        raise InputError(
-            f"{path}: format version {found} is newer than the {FORMAT_VERSION} that harness {__version__} "
-            "reads; upgrade harness"
-        )
-    return read_json(path, TypeAdapter(Manifest), "damaged")
+    try:
+        if not path.exists():
+            cause = f"it has no {MANIFEST}" if folder.is_dir() else "there is no such folder"
+            raise InputError(f"{folder}: not a results folder: {cause}")
+        found = read_json(path, TypeAdapter(_Versioned), "damaged").format_version
+        if found <= FORMAT_VERSION:
+            return read_json(path, TypeAdapter(Manifest), "damaged")
+    except InputError as error:
+        if _holds_results(folder):
+            raise LostManifest(str(error) if path.exists() else f"{path}: it is missing") from None
+        raise
+    raise InputError(
+        f"{path}: format version {found} is newer than the {FORMAT_VERSION} that harness {__version__} "
+        "reads; upgrade harness"
+    )
+
+
+def _holds_results(folder: Path) -> bool:
+    """Another program's folder may have a manifest.json too, which a run must not replace."""
+    for name in trial_names(folder):
+        with suppress(InputError):
+            return bool(read_record(trial_folder(folder, name)))
+    with suppress(InputError):
+        return {"harness", "backends"} <= read_environment(folder).keys()
+    return False
 
 
 def trial_names(folder: Path) -> list[str]:
@@ -114,36 +155,34 @@ def trial_folder(folder: Path, trial: str) -> Path:
 _RECORD = TypeAdapter(TrialRecord)
 
 
+def read_stored(path: Path, shape: TypeAdapter[Parsed]) -> Parsed | None:
+    """Read a JSON file of a trial, unless the trial never had it."""
+    return None if (data := read_checked(path)) is None else read_json(path, shape, "damaged", data)
+
+
 def read_record(trial: Path) -> TrialRecord:
-    return read_json(trial / RECORD, _RECORD, "damaged")
+    return read_json(trial / RECORD, _RECORD, "damaged", read_checked(trial / RECORD))
 
 
 def read_samples(trial: Path) -> pl.DataFrame:
     samples = read_parquet(trial / SAMPLES, "stage", "ms")
-    if "latency" not in samples["stage"]:
+    if not (samples["stage"] == "latency").any():
         raise InputError(f"{trial / SAMPLES}: damaged: it has no latency samples")
     return samples
 
 
 def read_parquet(path: Path, *columns: str) -> pl.DataFrame:
     try:
-        return pl.read_parquet(read_bytes(path), columns=list(columns) or None)
+        return pl.read_parquet(read_checked(path) or read_bytes(path), columns=list(columns) or None)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
         raise InputError(f"{path}: damaged: {error}") from None
 
 
-def is_finished(trial: Path) -> bool:
-    """A trial that failed, or whose files are damaged, is run again."""
-    try:
-        return read_record(trial).status == "ok" and not read_samples(trial).is_empty()
-    except InputError:
-        return False
-
-
 def check_writable(folder: Path) -> None:
     """Refuse a folder in which a run would overwrite something that is not an earlier run's."""
-    if (folder / MANIFEST).exists():
-        read_manifest(folder)
+    if (folder / MANIFEST).exists() or _holds_results(folder):
+        with suppress(LostManifest):
+            read_manifest(folder)
         with locked(folder):  # A second run should not have to plan before it is refused.
             pass
     elif folder.is_file():
@@ -172,20 +211,8 @@ def locked(folder: Path) -> Iterator[None]:
         yield
 
 
-@contextmanager
-def writing(
-    folder: Path, experiment: Mapping[str, object], environment: Mapping[str, object], trials: list[str]
-) -> Iterator[None]:
-    """Hold a folder for trials whose names are known beforehand. A sweep uses a `Ledger`."""
-    with locked(folder):
-        write_manifest(folder, str(experiment["name"]), trials)
-        write_experiment(folder, experiment)
-        write_json(folder / ENVIRONMENT, environment)
-        yield
-
-
-def write_manifest(folder: Path, name: str, trials: list[str]) -> None:
-    update_bytes(folder / MANIFEST, json_bytes(vars(Manifest(FORMAT_VERSION, name, trials))))
+def write_manifest(folder: Path, name: str, trials: list[str], dataset: str | None = None) -> None:
+    update_bytes(folder / MANIFEST, json_bytes(vars(Manifest(FORMAT_VERSION, name, trials, dataset))))
 
 
 def write_experiment(folder: Path, experiment: Mapping[str, object]) -> None:
@@ -195,7 +222,7 @@ def write_experiment(folder: Path, experiment: Mapping[str, object]) -> None:
 
 
 def write_record(trial: Path, record: TrialRecord) -> None:
-    write_json(trial / RECORD, asdict(record))
+    write_checked(trial / RECORD, json_bytes(asdict(record)))
 
 
 def write_samples(trial: Path, samples: Samples) -> None:
@@ -206,11 +233,11 @@ def write_samples(trial: Path, samples: Samples) -> None:
 
 def write_detections(trial: Path, detections: pl.DataFrame, image_ids: Sequence[int | str]) -> None:
     """Store detections whose `image` column holds positions in `image_ids`."""
-    ids = pl.Series("image_id", image_ids, strict=False).gather(detections["image"])
+    ids = id_column(image_ids).gather(detections["image"]).alias("image_id")
     write_parquet(detections.select(ids, pl.exclude("image")), trial / DETECTIONS)
 
 
 def write_parquet(frame: pl.DataFrame, path: Path) -> None:
     # Polars would interpret some characters of a path, and hide a full disk in an error of its own.
     frame.write_parquet(buffer := io.BytesIO())
-    write_bytes(path, buffer.getvalue())
+    write_checked(path, buffer.getvalue())

@@ -1,6 +1,7 @@
 """One or several results folders: their rows, and the way from a row to what was stored with it."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -8,15 +9,20 @@ from typing import Any
 
 import polars as pl
 
-from harness.measure.bootstrap import difference
-from harness.measure.intervals import Estimate, ratio_estimate
+from harness.experiment.axes import LABELLED
+from harness.measure.intervals import ratio_estimate
+from harness.passes.precisions import FLOATING
 from harness.results import store
-from harness.results.accuracy import Accuracy, read_accuracy
+from harness.results.accuracy import read_accuracy
+from harness.results.recovery import current_manifest, unless_damaged
 from harness.results.rows import SETTINGS, load_rows, run_names
+from harness.support.estimate import Estimate
+from harness.tasks.boxes.accuracy import Accuracy
+from harness.tasks.boxes.bootstrap import difference
 
 Row = dict[str, Any]
 Folders = str | PathLike[str] | Sequence[str | PathLike[str]]
-IDENTITY = (*SETTINGS, "size", "calibration", "load")
+IDENTITY = (*SETTINGS, "size", "calibration", "load", *LABELLED)
 """The columns that tell a run's trials apart."""
 
 
@@ -29,19 +35,28 @@ class Results:
     def rows(self) -> pl.DataFrame:
         return load_rows(*self._given)
 
+    @cached_property
+    def _manifests(self) -> list[store.Manifest]:
+        return list(map(current_manifest, self.folders.values()))
+
     @property
     def name(self) -> str:
-        return " and ".join(dict.fromkeys(store.read_manifest(x).name for x in self.folders.values()))
+        return " and ".join(dict.fromkeys(manifest.name for manifest in self._manifests))
+
+    @property
+    def planned(self) -> int:
+        """How many trials the runs listed, with or without a row."""
+        return sum(len(manifest.trials) for manifest in self._manifests)
 
     def path(self, row: Row) -> Path:
         folder = self.folders.get(row["run"]) or next(iter(self.folders.values()))
         return store.trial_folder(folder, row["trial"])
 
     def record(self, row: Row) -> store.TrialRecord:
-        return store.read_record(self.path(row))
+        return replace(store.read_record(self.path(row)), dataset=row["dataset"])
 
     def accuracy(self, row: Row) -> Accuracy | None:
-        return read_accuracy(self.path(row))
+        return unless_damaged(read_accuracy, self.path(row))
 
     def ap_difference(self, new: Row, old: Row) -> Estimate | None:
         return ap_difference(new, self.accuracy(new), old, self.accuracy(old))
@@ -75,4 +90,4 @@ def against(rows: pl.DataFrame, key: str, references: Sequence[str], *free: str)
 
 def precision_pairs(rows: pl.DataFrame) -> Iterator[tuple[Row, Row]]:
     """Pair each trial with the same one at the highest precision that ran."""
-    return against(rows, "precision", ("fp32", "tf32", "fp16"), "calibration")
+    return against(rows, "precision", FLOATING, "calibration")

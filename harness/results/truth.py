@@ -8,13 +8,15 @@ from pathlib import Path
 
 import PIL.Image
 
-from harness.data.coco import Annotations, annotated_size, read_annotations
+from harness.data.annotations import Annotations, annotated_size
+from harness.data.coco import read_coco
 from harness.data.dataset import Dataset
 from harness.data.images import ImageFile, image_file, read_image
-from harness.errors import InputError
-from harness.files import staged, update_bytes
-from harness.measure.breakdown import most_different
 from harness.results.accuracy import read_image_counts
+from harness.results.recovery import unless_damaged
+from harness.support.errors import InputError
+from harness.support.files import staged, update_bytes
+from harness.tasks.boxes.breakdown import most_different
 
 PICTURES_A_PAIR = 4
 _SIDE = 480
@@ -40,16 +42,17 @@ def write_truth(results: Path, dataset: Dataset) -> None:
 
 def read_truth(results: Path, data: str) -> Annotations | None:
     path = _folder(results, data) / "annotations.json"
-    return read_annotations(path) if path.exists() else None
+    return unless_damaged(read_coco, path) if path.exists() else None
 
 
 def keep_pictures(results: Path, dataset: Dataset, trials: Sequence[Path], most: int) -> None:
     """Keep the images on which any two trials differ most, each pair's first before any pair's second."""
-    counts = {x.to_numpy().tobytes(): x for x in map(read_image_counts, trials) if x is not None}
+    stored = (unless_damaged(read_image_counts, trial) for trial in trials)
+    counts = {x.to_numpy().tobytes(): x for x in stored if x is not None}
     pairs = islice(combinations(counts.values(), 2), _MOST_PAIRS)
     ranked = chain.from_iterable(zip_longest(*(most_different(*pair, PICTURES_A_PAIR) for pair in pairs)))
     for position in islice(dict.fromkeys(x for x in ranked if x is not None), most):
-        if not (path := _folder(results, dataset.key) / f"{position}.jpg").exists():
+        if _read_picture(path := _folder(results, dataset.key) / f"{position}.jpg") is None:
             picture, size = _thumbnail(dataset.files[position])
             with staged(path) as temporary:
                 picture.save(temporary, "JPEG", quality=85, comment=json.dumps(size))
@@ -62,16 +65,20 @@ def _thumbnail(file: ImageFile) -> tuple[PIL.Image.Image, tuple[int, int]]:
     return picture, size
 
 
+def _read_picture(path: Path) -> tuple[PIL.Image.Image, tuple[int, int]] | None:
+    """Return None if it is missing or damaged."""
+    with suppress(OSError, KeyError, ValueError), PIL.Image.open(path) as picture:
+        return picture.copy(), tuple(json.loads(picture.info["comment"]))
+    return None
+
+
 def find_picture(
     folders: Sequence[Path], data: str, truth: Annotations, position: int
 ) -> tuple[PIL.Image.Image, tuple[int, int]] | None:
     """Return an image made small, and its full size: from a results folder, or else from where it was."""
     for results in folders:
-        with (
-            suppress(OSError, KeyError),
-            PIL.Image.open(_folder(results, data) / f"{position}.jpg") as picture,
-        ):
-            return picture.copy(), tuple(json.loads(picture.info["comment"]))
+        if kept := _read_picture(_folder(results, data) / f"{position}.jpg"):
+            return kept
     record = truth.images[position]
     with suppress(InputError):
         return _thumbnail(image_file(Path(record["file_name"]), annotated_size(record)))

@@ -1,4 +1,4 @@
-// The C++ plugin host. It knows no kernel: it replays the recipe that an ONNX node or an engine carries.
+// The C++ plugin host. It knows no kernel: it launches the compiled plugin that an ONNX node or an engine carries.
 // Loading the library registers the plugins. IPluginV2DynamicExt is the one interface that TensorRT 8.6, 10
 // and 11 all have.
 #include <NvInferRuntime.h>
@@ -6,7 +6,7 @@
 #include <cstdio>
 #include <memory>
 
-#include "recipe.h"
+#include "compiled_plugin.h"
 
 #ifdef EXPECTED_MAJOR
 static_assert(NV_TENSORRT_MAJOR == EXPECTED_MAJOR && NV_TENSORRT_MINOR == EXPECTED_MINOR,
@@ -33,7 +33,7 @@ Result guarded(Result on_failure, Work work) noexcept {
 
 class Plugin final : public IPluginV2DynamicExt {
 public:
-    Plugin(const char* type, std::shared_ptr<Recipe> recipe) : type(type), recipe(std::move(recipe)) {}
+    Plugin(const char* type, std::shared_ptr<CompiledPlugin> compiled) : type(type), compiled(std::move(compiled)) {}
 
     const char* getPluginType() const noexcept override { return type; }
     const char* getPluginVersion() const noexcept override { return VERSION; }
@@ -42,47 +42,47 @@ public:
     int32_t initialize() noexcept override { return 0; }
     void terminate() noexcept override {}
     void destroy() noexcept override { delete this; }
-    IPluginV2DynamicExt* clone() const noexcept override { return new (std::nothrow) Plugin(type, recipe); }
-    size_t getSerializationSize() const noexcept override { return 4 * recipe->words.size(); }
-    void serialize(void* buffer) const noexcept override { std::memcpy(buffer, recipe->words.data(), getSerializationSize()); }
-    int32_t getNbOutputs() const noexcept override { return int32_t(recipe->outputs.size()); }
+    IPluginV2DynamicExt* clone() const noexcept override { return new (std::nothrow) Plugin(type, compiled); }
+    size_t getSerializationSize() const noexcept override { return 4 * compiled->words.size(); }
+    void serialize(void* buffer) const noexcept override { std::memcpy(buffer, compiled->words.data(), getSerializationSize()); }
+    int32_t getNbOutputs() const noexcept override { return int32_t(compiled->outputs.size()); }
     void configurePlugin(const DynamicPluginTensorDesc*, int32_t, const DynamicPluginTensorDesc*, int32_t) noexcept override {}
 
     DataType getOutputDataType(int32_t index, const DataType*, int32_t) const noexcept override {
-        return DataType(recipe->outputs[index].type);
+        return DataType(compiled->outputs[index].type);
     }
 
     DimsExprs getOutputDimensions(int32_t index, const DimsExprs* inputs, int32_t, IExprBuilder& builder) noexcept override {
         DimsExprs shape{};
         shape.d[shape.nbDims++] = inputs[0].d[0];
-        for (int32_t size : recipe->outputs[index].shape) shape.d[shape.nbDims++] = builder.constant(size);
+        for (int32_t size : compiled->outputs[index].shape) shape.d[shape.nbDims++] = builder.constant(size);
         return shape;
     }
 
     bool supportsFormatCombination(int32_t index, const PluginTensorDesc* tensors, int32_t inputs, int32_t) noexcept override {
-        if (size_t(inputs) != recipe->input_types.size()) return false;
-        const int32_t wanted = index < inputs ? recipe->input_types[index] : recipe->outputs[index - inputs].type;
+        if (size_t(inputs) != compiled->input_types.size()) return false;
+        const int32_t wanted = index < inputs ? compiled->input_types[index] : compiled->outputs[index - inputs].type;
         return tensors[index].format == TensorFormat::kLINEAR && tensors[index].type == DataType(wanted);
     }
 
     size_t getWorkspaceSize(const PluginTensorDesc* inputs, int32_t, const PluginTensorDesc*, int32_t) const noexcept override {
-        return inputs[0].dims.d[0] * recipe->workspace_bytes;
+        return inputs[0].dims.d[0] * compiled->workspace_bytes;
     }
 
     int32_t enqueue(const PluginTensorDesc* shapes, const PluginTensorDesc*, const void* const* inputs, void* const* outputs,
                     void* workspace, cudaStream_t stream) noexcept override {
         return guarded(1, [&] {
-            std::vector<const void*> pointers(inputs, inputs + recipe->input_types.size());
-            pointers.insert(pointers.end(), outputs, outputs + recipe->outputs.size());
+            std::vector<const void*> pointers(inputs, inputs + compiled->input_types.size());
+            pointers.insert(pointers.end(), outputs, outputs + compiled->outputs.size());
             pointers.push_back(workspace);
-            recipe->enqueue(pointers.data(), unsigned(shapes[0].dims.d[0]), stream);
+            compiled->enqueue(pointers.data(), unsigned(shapes[0].dims.d[0]), stream);
             return 0;
         });
     }
 
 private:
     const char* type;
-    std::shared_ptr<Recipe> recipe;
+    std::shared_ptr<CompiledPlugin> compiled;
 };
 
 class Creator final : public IPluginCreator {
@@ -105,7 +105,7 @@ public:
     }
 
     IPluginV2* deserializePlugin(const char*, const void* data, size_t size) noexcept override {
-        return guarded<IPluginV2*>(nullptr, [&] { return new Plugin(name, std::make_shared<Recipe>(data, size)); });
+        return guarded<IPluginV2*>(nullptr, [&] { return new Plugin(name, std::make_shared<CompiledPlugin>(data, size)); });
     }
 
 private:

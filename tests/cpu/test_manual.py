@@ -13,11 +13,10 @@ import typer
 import yaml
 
 import harness
-from harness import limits
-from harness.cli import app
+from harness.cli.commands import app
 from harness.experiment.loading import load_experiment
 from harness.experiment.schema import Experiment
-from harness.models import limits as model_limits
+from harness.support import limits
 from tests.cluster import Cluster
 from tests.manual import PAGES, blocks, commands, make_project, needs_gpu
 from tests.onnx_models import constant_export, planted, save
@@ -114,7 +113,7 @@ def test_every_key_and_limit_is_stated():
     keys = {key for part in (schema, *schema["$defs"].values()) for key in part.get("properties", ())}
     assert not {key for key in keys if not re.search(rf"`{key}`|\b{key}:", text)}
     stated = (ROOT / "docs/input.md").read_text()
-    for name, value in {**vars(limits), **vars(model_limits)}.items():
+    for name, value in vars(limits).items():
         if name.isupper():
             units = {"": 1, " MB": 10**6, " GB": 10**9, " MiB": 2**20, " GiB": 2**30}
             forms = [f" {value // size:,}{unit}" for unit, size in units.items() if value % size == 0]

@@ -1,15 +1,15 @@
 import pytest
 
 from harness import HarnessError
-from harness.backends import probe
+from harness.backends.probing import probe
 from harness.backends.tensorrt.hosts import check_host
 
 
 @pytest.fixture(scope="session")
 def stream():
     try:
-        from harness.gpu.device import open_gpu
-        from harness.gpu.streams import Stream
+        from harness.cuda.device import open_gpu
+        from harness.cuda.streams import Stream
 
         open_gpu()
     except (ImportError, RuntimeError, OSError, HarnessError):

@@ -2,24 +2,24 @@
 
 from typing import Any
 
-from harness.backends.base import BackendName, EngineSpec, Platform, Task
-from harness.backends.gpu_detector import GpuDetector
-from harness.backends.gpu_platform import gpu_platform
+from harness.backends.base import EngineSpec, Pipeline, Platform, Runtime
+from harness.backends.gpu.detector import GpuDetector
+from harness.backends.gpu.platform import gpu_platform
 from harness.backends.tensorrt.build import engine_from_onnx
 from harness.backends.tensorrt.engine import Engine
 from harness.backends.tensorrt.hosts import graph_with_plugin, load_host
 from harness.backends.tensorrt.library import Library
-from harness.gpu.device import describe_gpu, open_gpu
+from harness.cuda.device import describe_gpu, open_gpu
 
 
-class TensorRT:
-    def __init__(self, name: BackendName, module: str) -> None:
-        self._name = name
-        self._library = Library(module)
+class TensorRT(Runtime):
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self._library = Library(name)
 
     def probe(self) -> Platform:
         self._library.require_support(describe_gpu())
-        return gpu_platform(self._name, {self._name: self._library.version})
+        return gpu_platform(self.name, {self.name: self._library.version})
 
     def build(self, graph: bytes, spec: EngineSpec) -> bytes:
         if spec.embedded:
@@ -31,10 +31,10 @@ class TensorRT:
     def layers(self, engine: bytes, spec: EngineSpec) -> list[dict[str, Any]]:
         return self._load(engine, spec).layers()
 
-    def open(self, engine: bytes, spec: EngineSpec, task: Task) -> GpuDetector:
+    def open(self, engine: bytes, spec: EngineSpec, pipeline: Pipeline) -> GpuDetector:
         # Contexts that share an engine would each need a profile of their own on 8.6.
-        first, *copies = (self._load(engine, spec) for _ in range(task.load.streams))
-        return GpuDetector(first, task, spec.embedded is None, copies)
+        first, *copies = (self._load(engine, spec) for _ in range(pipeline.load.streams))
+        return GpuDetector(first, pipeline, spec.embedded is None, copies)
 
     def _load(self, engine: bytes, spec: EngineSpec) -> Engine:
         open_gpu()

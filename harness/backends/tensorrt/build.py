@@ -8,9 +8,10 @@ from filelock import FileLock
 from harness.backends.base import EngineSpec
 from harness.backends.tensorrt.calibrator import entropy_calibrator
 from harness.backends.tensorrt.library import Library
-from harness.cache.seals import read_sealed, write_sealed
-from harness.errors import HarnessError
-from harness.files import cache_dir, content_key
+from harness.passes.precisions import PRECISIONS
+from harness.support.cache_checksums import read_entry, write_entry
+from harness.support.errors import HarnessError
+from harness.support.files import cache_dir, content_key
 
 
 def engine_from_onnx(library: Library, graph: bytes, spec: EngineSpec) -> bytes:
@@ -23,7 +24,7 @@ def engine_from_onnx(library: Library, graph: bytes, spec: EngineSpec) -> bytes:
         raise HarnessError(f"TensorRT {library.version} could not parse the graph: {errors}")
 
     config = library.create_config(builder, spec.precision, spec.platform.capability, calibrated)
-    if spec.precision in ("fp16", "int8"):
+    if PRECISIONS[spec.precision].builder_flags:
         library.hold_fp32(network, config, graph, calibrated)
     config.builder_optimization_level = options.optimization_level
     if options.workspace_mib is not None:
@@ -52,7 +53,7 @@ def engine_from_onnx(library: Library, graph: bytes, spec: EngineSpec) -> bytes:
 
 def _stored_timings(config: Any, path: Path) -> Any:
     """Return None if there are none, if they are damaged, or if TensorRT rejects them."""
-    return config.create_timing_cache(stored) if (stored := read_sealed(path)) else None
+    return config.create_timing_cache(stored) if (stored := read_entry(path)) else None
 
 
 def _attach_timings(config: Any, path: Path) -> Any:
@@ -67,4 +68,4 @@ def _save_timings(config: Any, timings: Any, path: Path) -> None:
     with FileLock(path.with_suffix(".lock")):
         if (meanwhile := _stored_timings(config, path)) is not None:
             timings.combine(meanwhile, False)
-        write_sealed(path, bytes(timings.serialize()))
+        write_entry(path, bytes(timings.serialize()))

@@ -4,19 +4,19 @@ from pathlib import Path
 from typing import Any
 
 from harness.backends.base import Calibrator
-from harness.cache.seals import is_intact, read_sealed, write_sealed
-from harness.data.calibration import Sample
+from harness.cuda.device import open_gpu
+from harness.cuda.memory import upload
+from harness.cuda.streams import Stream
 from harness.data.images import ImageFile
-from harness.gpu.device import open_gpu
-from harness.gpu.memory import upload
-from harness.gpu.streams import Stream
+from harness.support.cache_checksums import is_intact, read_entry, write_entry
+from harness.tasks.preprocess import input_batches
 
 
 def entropy_calibrator(trt: Any, source: Calibrator, batch: int) -> Any:
     """The class derives from one of the given module's, so it is defined here."""
     open_gpu()
     stream, table = Stream(), Path(source.table)
-    batches = Sample([ImageFile(Path(name)) for name in source.images]).batches(source.preprocess, batch)
+    batches = input_batches([ImageFile(Path(name)) for name in source.images], source.preprocess, batch)
 
     class Entropy(trt.IInt8EntropyCalibrator2):  # type: ignore[misc]
         failure: Exception | None = None
@@ -37,10 +37,10 @@ def entropy_calibrator(trt: Any, source: Calibrator, batch: int) -> Any:
             return [self.buffer.pointer]
 
         def read_calibration_cache(self) -> bytes | None:
-            return read_sealed(table)
+            return read_entry(table)
 
         def write_calibration_cache(self, cache: memoryview) -> None:
             if self.failure is None and not is_intact(table):
-                write_sealed(table, bytes(cache))
+                write_entry(table, bytes(cache))
 
     return Entropy()

@@ -4,18 +4,18 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from harness.backends.gpu_lane import Binding, Step
+from harness.backends.gpu.context import Binding, Enqueue
 from harness.backends.tensorrt.library import Library
-from harness.errors import HarnessError
-from harness.gpu.recipe import TYPE_CODES
-from harness.gpu.streams import Stream
+from harness.cuda.compiled_plugin import TYPE_CODES
+from harness.cuda.streams import Stream
 from harness.measure.layers import KernelTimes
+from harness.support.errors import HarnessError
 
 
 class Engine:
     def __init__(self, library: Library, plan: bytes) -> None:
         self._library = library
-        self._runtime = library.trt.Runtime(library.logger)
+        self._runtime = library.start("Runtime")
         self._engine = self._runtime.deserialize_cuda_engine(plan)
         if self._engine is None:
             raise library.failure("load the engine")
@@ -48,7 +48,7 @@ class Engine:
         if not self._context.execute_async_v3(int(stream)):
             raise self._library.failure("run the engine")
 
-    def profile(self, runs: Sequence[Step], stream: Stream) -> KernelTimes:
+    def profile(self, runs: Sequence[Enqueue], stream: Stream) -> KernelTimes:
         times: dict[str, list[float]] = {}
 
         class Profiler(self._library.trt.IProfiler):  # type: ignore[name-defined,misc]

@@ -14,24 +14,26 @@ from filelock import FileLock
 from onnx import helper
 
 from harness.backends.base import HostName, Platform
-from harness.cache.seals import is_intact, sealed
-from harness.errors import HarnessError
-from harness.files import cache_dir, content_key, plugin_sources, shipped_dir, user_path
-from harness.gpu.program import Plugin
-from harness.gpu.recipe import recipe_from_plugin, words_from_recipe
-from harness.initializers import add_initializer
+from harness.cuda.compiled_plugin import (
+    PLUGIN_VERSION,
+    compiled_from_plugin,
+    words_from_compiled,
+)
+from harness.cuda.program import Plugin
+from harness.graph.initializers import add_initializer
+from harness.support.cache_checksums import is_intact, staged_entry
+from harness.support.errors import HarnessError
+from harness.support.files import cache_dir, content_key, plugin_sources, shipped_dir, user_path
 
 if TYPE_CHECKING:
     from harness.backends.tensorrt.library import Library
 
-PLUGIN_NAMES = ("YoloDecode", "NMS", "DetectionPostProcess", "TableDecode")
-PLUGIN_VERSION = "harness.1"
 LIBRARY_NAME = "libharness_plugins.so"
 
 
 def graph_with_plugin(graph: bytes, plugin: Plugin, platform: Platform) -> bytes:
     """Feed a graph's outputs to a plugin, compiled for this GPU, whose outputs take their place."""
-    from harness.gpu.nvrtc import cubin_from_program
+    from harness.cuda.nvrtc import cubin_from_program
 
     model = onnx.load_model_from_string(graph)
     cubin = cubin_from_program(plugin.program, platform.capability)
@@ -47,7 +49,7 @@ def graph_with_plugin(graph: bytes, plugin: Plugin, platform: Platform) -> bytes
         plugin.name,
         domain="harness",
         plugin_version=PLUGIN_VERSION,
-        recipe=words_from_recipe(recipe_from_plugin(plugin, cubin)).tolist(),
+        recipe=words_from_compiled(compiled_from_plugin(plugin, cubin)).tolist(),
     )
     model.graph.node.append(node)
     model.opset_import.append(helper.make_opsetid("harness", 1))
@@ -91,7 +93,7 @@ def build_host_library(version: str) -> Path:
         folder = shipped_dir("plugins") / "host"
         flags = ["-std=c++17", "-O2", "-shared", "-fPIC", "-pthread", "-w", f"-I{folder}", f"-I{_headers()}"]
         flags += [f"-DEXPECTED_MAJOR={major}", f"-DEXPECTED_MINOR={minor}", f"-Wl,-soname,{LIBRARY_NAME}"]
-        with sealed(target.parent) as temporary:
+        with staged_entry(target.parent) as temporary:
             temporary.mkdir()
             output = str(temporary / LIBRARY_NAME)
             command = [_compiler(), *flags, str(folder / "host.cpp"), loaded[0], "-ldl", "-o", output]

@@ -8,10 +8,11 @@ from typing import Any
 
 import onnx
 
-from harness.errors import HarnessError
-from harness.gpu.device import Gpu
-from harness.precision import Precision
-from harness.precision.fp16 import kept_in_fp32
+from harness.backends.requirements import installed_packages, require_tensorrt
+from harness.cuda.device import Gpu
+from harness.passes.fp16 import kept_in_fp32
+from harness.passes.precisions import PRECISIONS
+from harness.support.errors import HarnessError
 
 _errors: deque[str] = deque(maxlen=3)
 
@@ -31,8 +32,8 @@ def _logger(trt: Any) -> Any:
 
 
 class Library:
-    def __init__(self, module: str) -> None:
-        self.trt: Any = import_module(module)
+    def __init__(self, package: str) -> None:
+        self.trt: Any = import_module(module := package.replace("-", "_"))
         self.version: str = self.trt.__version__
         self.logger = _logger(self.trt)
         self._rtx = module == "tensorrt_rtx"
@@ -44,7 +45,14 @@ class Library:
     @cached_property
     def builder(self) -> Any:
         """Made only when needed, since on 8.6 that takes many seconds."""
-        return self.trt.Builder(self.logger)
+        return self.start("Builder")
+
+    def start(self, kind: str) -> Any:
+        """Return a new `Builder` or `Runtime`."""
+        try:
+            return getattr(self.trt, kind)(self.logger)
+        except TypeError:  # How pybind11 reports that TensorRT returned none.
+            raise self.failure("start on this GPU and driver; see `harness doctor`") from None
 
     def failure(self, what: str) -> HarnessError:
         """Return an error that carries TensorRT's own latest ones."""
@@ -55,11 +63,14 @@ class Library:
     def require_support(self, gpu: Gpu) -> None:
         if not self._rtx and self._release < (8, 6):
             raise HarnessError(f"TensorRT {self.version} is too old; 8.6 or newer is needed")
+        if not self._rtx:
+            require_tensorrt(self.version, gpu, installed_packages())
         if self._rtx and not hasattr(self.trt.ComputeCapability, "SM{}{}".format(*gpu.capability)):
             raise HarnessError(f"TensorRT-RTX {self.version} does not support the {gpu.name}; use `tensorrt`")
 
     def create_network(self, builder: Any, calibrated: bool = False) -> Any:
         """A network that is `calibrated` by TensorRT is weakly typed, also on version 10."""
+        _errors.clear()  # Those of an earlier build do not explain this one.
         flags = self.trt.NetworkDefinitionCreationFlag
         if self._weakly_typed or calibrated:
             return builder.create_network(1 << int(flags.EXPLICIT_BATCH))
@@ -69,16 +80,13 @@ class Library:
         )
 
     def create_config(
-        self, builder: Any, precision: Precision, capability: tuple[int, int], calibrated: bool = False
+        self, builder: Any, precision: str, capability: tuple[int, int], calibrated: bool = False
     ) -> Any:
         trt, config = self.trt, builder.create_builder_config()
-        if precision == "fp32":
-            config.clear_flag(trt.BuilderFlag.TF32)
-        else:
-            config.set_flag(trt.BuilderFlag.TF32)
+        (config.set_flag if PRECISIONS[precision].allows_tf32 else config.clear_flag)(trt.BuilderFlag.TF32)
         config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED  # For the inspector.
         if self._weakly_typed or calibrated:  # The graph's types are only a hint.
-            for flag in {"fp16": ["FP16"], "int8": ["FP16", "INT8"]}.get(precision, []):
+            for flag in PRECISIONS[precision].builder_flags:
                 config.set_flag(getattr(trt.BuilderFlag, flag))
         if self._weakly_typed:
             # Later versions dropped these libraries, and many machines lack them.
@@ -87,6 +95,7 @@ class Library:
         if self._rtx:  # The default is an engine for every Ampere or later GPU.
             config.num_compute_capabilities = 1
             config.set_compute_capability(getattr(trt.ComputeCapability, "SM{}{}".format(*capability)), 0)
+            config.set_flag(trt.BuilderFlag.REQUIRE_USER_ALLOCATION)  # Or no CUDA graph can capture it.
         return config
 
     def hold_fp32(self, network: Any, config: Any, graph: bytes, calibrated: bool) -> None:

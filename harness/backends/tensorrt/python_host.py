@@ -1,4 +1,4 @@
-"""The Python plugin host, an `IPluginV3` for TensorRT 10 and 11. It only replays a recipe."""
+"""The Python plugin host, an `IPluginV3` for TensorRT 10 and 11. It launches a `CompiledPlugin`."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from harness.arrays import Ints
-from harness.backends.tensorrt.hosts import PLUGIN_NAMES, PLUGIN_VERSION
-from harness.errors import HarnessError
-from harness.gpu.launcher import Kernels
-from harness.gpu.recipe import recipe_from_words
+from harness.backends.tensorrt.fields import words_from_field
+from harness.cuda.compiled_plugin import PLUGIN_NAMES, PLUGIN_VERSION, compiled_from_words
+from harness.cuda.launcher import Kernels
+from harness.support.arrays import Ints
+from harness.support.errors import HarnessError
 
 
 @cache  # This also keeps the creators alive, which the registry does not.
@@ -21,9 +21,9 @@ def register_creators(trt: Any) -> list[Any]:
         def __init__(self, name: str, words: Ints) -> None:
             for base in Plugin.__bases__:
                 base.__init__(self)
-            self.words, self.recipe = words, recipe_from_words(words)
+            self.words, self.compiled = words, compiled_from_words(words)
             self.plugin_name, self.plugin_version, self.plugin_namespace = name, PLUGIN_VERSION, ""
-            self.num_outputs = len(self.recipe.outputs)
+            self.num_outputs = len(self.compiled.outputs)
             self.kernels: Kernels | None = None
             # TensorRT reads the fields after `get_fields_to_serialize` has returned.
             self.fields = trt.PluginFieldCollection(
@@ -43,17 +43,17 @@ def register_creators(trt: Any) -> list[Any]:
             return self.fields
 
         def get_output_data_types(self, inputs: Any) -> list[Any]:
-            return [trt.DataType(code) for code, _ in self.recipe.outputs]
+            return [trt.DataType(code) for code, _ in self.compiled.outputs]
 
         def get_output_shapes(self, inputs: Any, shape_inputs: Any, builder: Any) -> list[Any]:
             return [
                 trt.DimsExprs([inputs[0][0], *map(builder.constant, shape)])
-                for _, shape in self.recipe.outputs
+                for _, shape in self.compiled.outputs
             ]
 
         def supports_format_combination(self, index: int, tensors: Any, inputs: int) -> bool:
             types, tensor = (
-                [*self.recipe.input_types, *(code for code, _ in self.recipe.outputs)],
+                [*self.compiled.input_types, *(code for code, _ in self.compiled.outputs)],
                 tensors[index].desc,
             )
             return len(types) == len(tensors) and (tensor.format, int(tensor.type)) == (
@@ -62,10 +62,10 @@ def register_creators(trt: Any) -> list[Any]:
             )
 
         def get_workspace_size(self, inputs: Any, outputs: Any) -> int:
-            return int(inputs[0].max[0]) * self.recipe.workspace_bytes
+            return int(inputs[0].max[0]) * self.compiled.workspace_bytes
 
         def configure_plugin(self, inputs: Any, outputs: Any) -> None:
-            """The recipe fixes every size but the batch, which `enqueue` is told."""
+            """The compiled plugin fixes every size but the batch, which `enqueue` is told."""
 
         def on_shape_change(self, inputs: Any, outputs: Any) -> None:
             """As `configure_plugin`."""
@@ -82,7 +82,7 @@ def register_creators(trt: Any) -> list[Any]:
             workspace: int,
             stream: int,
         ) -> None:
-            self.kernels = self.kernels or Kernels(self.recipe.cubin, self.recipe.launches)
+            self.kernels = self.kernels or Kernels(self.compiled.cubin, self.compiled.launches)
             self.kernels.enqueue([*inputs, *outputs, workspace], shapes[0].dims[0], stream)
 
     class Creator(trt.IPluginCreatorV3One):  # type: ignore[misc]
@@ -93,7 +93,7 @@ def register_creators(trt: Any) -> list[Any]:
             self.field_names = self.collection = trt.PluginFieldCollection(self.fields)
 
         def create_plugin(self, layer: str, fields: Any, phase: Any) -> Any:
-            return Plugin(self.name, np.array(fields[0].data, np.int32))
+            return Plugin(self.name, words_from_field(trt, fields[0]))
 
     creators = [Creator(name) for name in PLUGIN_NAMES]
     for creator in creators:

@@ -4,42 +4,42 @@ from collections.abc import Callable
 
 import numpy as np
 
+from harness.graph.builder import GraphBuilder, Tensor
 from harness.models.darknet.cfg import Section
-from harness.models.graph import Graph, Tensor
 
 
-def _times(g: Graph, x: Tensor, factor: float) -> Tensor:
+def _times(g: GraphBuilder, x: Tensor, factor: float) -> Tensor:
     return g.add("Mul", x, g.constant(factor))
 
 
-def _plus(g: Graph, x: Tensor, term: float) -> Tensor:
+def _plus(g: GraphBuilder, x: Tensor, term: float) -> Tensor:
     return g.add("Add", x, g.constant(term))
 
 
-def _clip(g: Graph, x: Tensor, low: float, high: float) -> Tensor:
+def _clip(g: GraphBuilder, x: Tensor, low: float, high: float) -> Tensor:
     return g.add("Clip", x, g.constant(low), g.constant(high))
 
 
-def _leaky_clip(g: Graph, x: Tensor, low: float, high: float, inside: float, outside: float) -> Tensor:
+def _leaky_clip(g: GraphBuilder, x: Tensor, low: float, high: float, inside: float, outside: float) -> Tensor:
     """Lines through the origin with one slope between the limits and another beyond them."""
     return g.add("Add", _times(g, _clip(g, x, low, high), inside - outside), _times(g, x, outside))
 
 
-def _gelu(g: Graph, x: Tensor) -> Tensor:
+def _gelu(g: GraphBuilder, x: Tensor) -> Tensor:
     inner = g.add("Mul", x, _plus(g, _times(g, g.add("Mul", x, x), 0.035677), 0.797885))
     return g.add("Mul", _times(g, x, 0.5), _plus(g, g.add("Tanh", inner), 1))
 
 
-def _stair(g: Graph, x: Tensor) -> Tensor:
+def _stair(g: GraphBuilder, x: Tensor) -> Tensor:
     step = g.add("Floor", _times(g, x, 0.5))
     return g.add("Add", step, g.add("Relu", _plus(g, g.add("Sub", x, _times(g, step, 2)), -1)))
 
 
-def _shares(g: Graph, x: Tensor) -> Tensor:
+def _shares(g: GraphBuilder, x: Tensor) -> Tensor:
     return g.add("Div", x, _plus(g, g.add("ReduceSum", x, g.constant([1], np.int64)), 1e-4))
 
 
-ACTIVATIONS: dict[str, Callable[[Graph, Tensor], Tensor]] = {
+ACTIVATIONS: dict[str, Callable[[GraphBuilder, Tensor], Tensor]] = {
     "linear": lambda g, x: x,
     **dict.fromkeys(("leaky", "revleaky"), lambda g, x: g.add("LeakyRelu", x, alpha=0.1)),
     **dict.fromkeys(("logistic", "sigmoid"), lambda g, x: g.add("Sigmoid", x)),
@@ -71,5 +71,5 @@ ACTIVATIONS: dict[str, Callable[[Graph, Tensor], Tensor]] = {
 NOT_IN_DARKNET = {"sigmoid", "silu", "softplus", "hardsigmoid", "hardswish"}
 
 
-def activate(graph: Graph, section: Section, x: Tensor, default: str = "linear") -> Tensor:
+def activate(graph: GraphBuilder, section: Section, x: Tensor, default: str = "linear") -> Tensor:
     return ACTIVATIONS[section.choice("activation", default, ACTIVATIONS)](graph, x)

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
-from harness.errors import InputError, suggest
-from harness.models.limits import MAX_FAN, MAX_LAYERS, MAX_TEXT_BYTES, MAX_WINDOW, excess
 from harness.models.reading import read_model_file
+from harness.support.errors import InputError, suggest
+from harness.support.limits import MAX_FAN, MAX_LAYERS, MAX_TEXT_BYTES, MAX_WINDOW, excess
 
 Number = TypeVar("Number", int, float)
 _MAX_NUMBER = 2**31 - 1

@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
-from harness.arrays import Floats
+from harness.graph.builder import Tensor
 from harness.models.darknet.activations import activate
 from harness.models.darknet.cfg import Section
 from harness.models.darknet.network import Network
 from harness.models.darknet.spatial import read_strides, windowed
-from harness.models.graph import Tensor
+from harness.support.arrays import Floats
 
 _EPSILON = {"darknet": 1e-5, "yolor": 1e-4, "yolov5": 1e-3}
 _YOLOR_ACTIVATIONS = ("linear", "leaky", "logistic", "mish", "silu", "swish")

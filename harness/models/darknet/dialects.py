@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from harness.console import warn
-from harness.errors import InputError
 from harness.models.darknet.activations import NOT_IN_DARKNET
 from harness.models.darknet.cfg import Section
 from harness.models.darknet.weights import Weights
 from harness.models.model import Dialect
+from harness.support.console import warn
+from harness.support.errors import InputError
 
 _YOLOR_SECTIONS = {"implicit_add", "implicit_mul", "shift_channels", "control_channels"}
 

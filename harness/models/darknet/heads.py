@@ -1,9 +1,9 @@
 """The sections that end a network. Each makes its input an output of the graph, and says how to decode it."""
 
-from harness.detect.head import GridKind, YoloGrid
 from harness.models.darknet.cfg import Section
 from harness.models.darknet.network import Network
-from harness.models.limits import MAX_ANCHORS, MAX_CLASSES
+from harness.support.limits import MAX_ANCHORS, MAX_CLASSES
+from harness.tasks.boxes.head import GridKind, YoloGrid
 
 
 def yolo(net: Network, section: Section) -> None:

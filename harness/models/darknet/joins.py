@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from harness.arrays import Floats
+from harness.graph.builder import Shape, Tensor
 from harness.models.darknet.activations import activate
 from harness.models.darknet.cfg import Section
 from harness.models.darknet.network import Network
-from harness.models.graph import Shape, Tensor
+from harness.support.arrays import Floats
 
 
 def route(net: Network, section: Section) -> Tensor:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from harness.graph.builder import Tensor
 from harness.models.darknet import heads
 from harness.models.darknet.activations import activate
 from harness.models.darknet.cfg import Section
@@ -17,7 +18,6 @@ from harness.models.darknet.joins import (
 )
 from harness.models.darknet.network import Network
 from harness.models.darknet.spatial import avgpool, focus, local_avgpool, maxpool, reorg, reorg3d, upsample
-from harness.models.graph import Tensor
 
 
 def activation(net: Network, section: Section) -> Tensor:

@@ -4,18 +4,18 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from harness.arrays import Floats
-from harness.detect.head import YoloGrid
+from harness.graph.builder import GraphBuilder, Tensor
 from harness.models.darknet.cfg import Section
 from harness.models.darknet.weights import Weights
-from harness.models.graph import Graph, Tensor
-from harness.models.limits import MAX_CHANNELS, MAX_ELEMENTS, MAX_LINKS, MAX_NODES, MAX_WEIGHTS
 from harness.models.model import Dialect, Layer
+from harness.support.arrays import Floats
+from harness.support.limits import MAX_CHANNELS, MAX_ELEMENTS, MAX_LINKS, MAX_NODES, MAX_WEIGHTS
+from harness.tasks.boxes.head import YoloGrid
 
 
 @dataclass
 class Network:
-    graph: Graph
+    graph: GraphBuilder
     weights: Weights
     dialect: Dialect = "darknet"
     outputs: list[Tensor | None] = field(default_factory=list)

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from harness.graph.builder import Shape, Tensor
 from harness.models.darknet.cfg import Section
 from harness.models.darknet.network import Network
-from harness.models.graph import Shape, Tensor
 
 
 def read_strides(section: Section) -> list[int]:

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from harness.arrays import Floats
-from harness.errors import InputError
-from harness.models.limits import MAX_WTS_BYTES
 from harness.models.reading import read_model_file
+from harness.support.arrays import Floats
+from harness.support.errors import InputError
+from harness.support.limits import MAX_WTS_BYTES
 
 
 class Weights:

@@ -9,26 +9,30 @@ from dataclasses import replace
 import numpy as np
 import onnx
 
-from harness.console import warn
-from harness.detect.postprocess import Choices
-from harness.errors import HarnessError, InputError
-from harness.models.limits import MAX_CLASSES, MAX_ELEMENTS, MAX_TEXT_BYTES, require_sides, require_within
-from harness.models.model import INPUT, FixedBatch, Model, ModelFiles, Outline, Size
-from harness.models.onnx.layouts import BUILT_IN, Layout
-from harness.models.onnx.matching import Evidence, Match, match_layout
+from harness.graph.batching import NotBatchable, batched_model
+from harness.graph.decoding import decoding_outputs
+from harness.graph.folding import Dims, StaticGraph
+from harness.graph.names import INPUT
+from harness.graph.opset import lowered
+from harness.graph.sessions import run_once
+from harness.models.layout import Layout
+from harness.models.model import FixedBatch, Model, ModelFiles, Outline
+from harness.models.onnx.evidence import Evidence
+from harness.models.onnx.layout_matching import Match, match_layout
+from harness.models.onnx.layouts import BUILT_IN
 from harness.models.onnx.reader import Export
-from harness.models.reading import blaming, read_model_file
-from harness.models.static.batching import NotBatchable, batched_model
-from harness.models.static.graph import Dims, StaticGraph
-from harness.models.static.lowering import lowered
-from harness.models.static.outline import layers_from_graph
-from harness.precision.decoding import decoding_outputs
-from harness.sessions import run_once
+from harness.models.outline import layers_from_graph
+from harness.models.reading import naming_file, read_model_file
+from harness.support.console import warn
+from harness.support.errors import HarnessError, InputError
+from harness.support.limits import MAX_CLASSES, MAX_ELEMENTS, MAX_TEXT_BYTES, require_sides, require_within
+from harness.tasks.boxes.postprocess import Choices
+from harness.tasks.preprocess import Size
 
 
 def model_from_onnx(files: ModelFiles) -> Model:
     data = read_model_file(files.path, "an ONNX model")
-    with blaming(files.path):
+    with naming_file(files.path):
         export = Export(data, files.path.parent)
         graph, outputs, evidence = _trace(export, files)
         match = match_layout(files, evidence)
@@ -60,7 +64,7 @@ def model_from_onnx(files: ModelFiles) -> Model:
 def outline_from_onnx(files: ModelFiles) -> Outline:
     """The layout need not be known."""
     data = read_model_file(files.path, "an ONNX model")
-    with blaming(files.path):
+    with naming_file(files.path):
         export = Export(data, files.path.parent)
         graph, outputs, evidence = _trace(export, files)
         facts: dict[str, str | int | None] = {"format": "onnx", "layout": None, "classes": None}
@@ -113,9 +117,8 @@ def _usual_size(export: Export, files: ModelFiles) -> Size:
     match _literal(export.metadata, "imgsz"):
         case [int(height), int(width)]:
             return Size(width, height)
-    layout = (
-        files.layout if isinstance(files.layout, Layout) else BUILT_IN[files.layout or "yolov8"](set())[0]
-    )
+    given = files.layout or "yolov8"
+    layout = given if isinstance(given, Layout) else BUILT_IN[given].forms(set())[0]
     return Size(layout.preprocess.width, layout.preprocess.height)
 
 

@@ -1,57 +1,14 @@
-"""Layouts: where an export keeps its boxes and scores, what they mean, and how it is usually fed."""
+"""The table of layouts."""
 
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Set
 from dataclasses import dataclass, replace
-from typing import get_args
 
-from harness.detect.preprocess import ULTRALYTICS, Preprocess
-from harness.detect.table import Activation, BoxFormat
-from harness.errors import InputError, suggest
-
-Place = tuple[int | str, int]
-"""An output, by position or by a part of its name, and a column of it."""
-
-
-@dataclass(frozen=True)
-class Layout:
-    """Outputs of [batch, boxes, columns], or of [batch, columns, boxes] if `transposed`."""
-
-    boxes: Place
-    """The first of four columns."""
-    scores: Place
-    """The first of the class scores, which fill the rest of their output. With `label`, the only score."""
-    objectness: Place | None = None
-    """A factor of every score."""
-    label: Place | None = None
-    box_format: BoxFormat = "corners"
-    """x1, y1, x2, y2; `centre` x, y, width, height; or `grid`, YOLOX's offsets and log sizes."""
-    normalised: bool = False
-    """Boxes are fractions of the network input, rather than its pixels."""
-    transposed: bool = False
-    activation: Activation = "none"
-    """What turns the scores into probabilities. After `softmax` the last class is dropped, as no object."""
-    nms: bool = True
-    multi_label: bool = True
-    preprocess: Preprocess = ULTRALYTICS
-    """Its size is for exports that have none of their own."""
-
-    def __post_init__(self) -> None:
-        for name, valid in (("box_format", get_args(BoxFormat)), ("activation", get_args(Activation))):
-            if (value := getattr(self, name)) not in valid:
-                raise InputError(f"Layout: {name} cannot be {value!r}; {suggest(str(value), valid)}")
-        for name, place in self.places.items():
-            if not (
-                isinstance(place, tuple) and len(place) == 2 and isinstance(place[1], int) and place[1] >= 0
-            ):
-                raise InputError(f"Layout: {name} should be (output, column), not {place!r}")
-        if self.label and self.activation == "softmax":
-            raise InputError("Layout: a row with a label has one score, so it cannot have a softmax")
-
-    @property
-    def places(self) -> dict[str, Place]:
-        given = {name: getattr(self, name) for name in ("boxes", "scores", "objectness", "label")}
-        return {name: place for name, place in given.items() if place is not None}
-
+from harness.models.layout import Layout
+from harness.models.onnx.evidence import Evidence
+from harness.support.errors import InputError, suggest
+from harness.support.registry import Registry
+from harness.tasks.boxes.table import TableHead
+from harness.tasks.preprocess import ULTRALYTICS, Preprocess
 
 _STRETCHED = Preprocess(640, 640, interpolation="opencv")
 _IMAGENET = replace(
@@ -83,19 +40,48 @@ def _rtdetr(ending: Set[str]) -> list[Layout]:
     return [deployed, *_with_logits(replace(_QUERIES, activation="sigmoid")), *labelled, _QUERIES]
 
 
-BUILT_IN: Mapping[str, Callable[[Set[str]], list[Layout]]] = {
-    "deepstream": lambda _: [_LABELLED],
-    "yolov5": lambda _: [_YOLOV5],
-    "yolov8": lambda _: [Layout((0, 0), (0, 4), box_format="centre", transposed=True)],
-    "end2end": lambda _: [replace(_LABELLED, nms=False)],
-    "yolox": _yolox,
-    "detr": lambda _: _with_logits(
-        replace(_QUERIES, activation="softmax", multi_label=False, preprocess=_IMAGENET)
-    ),
-    "rtdetr": _rtdetr,
-}
-"""From the operators after a graph's last weights to the forms of a layout. The first that fits is taken."""
+def _like_yolov5(head: TableHead, evidence: Evidence) -> bool:
+    return evidence.has_grids(head.boxes, (3,)) or (evidence.has_grids(head.boxes, (1,)) and evidence.decodes)
 
+
+def _like_yolox(head: TableHead, evidence: Evidence) -> bool:
+    return evidence.has_grids(head.boxes, (1,)) and ("Exp" in evidence.ending or not evidence.decodes)
+
+
+def _like_rtdetr(head: TableHead, evidence: Evidence) -> bool:
+    detr = len(head.shapes) == 2 and head.shapes[head.scores.output] == (100, 92)
+    return not detr and (len(head.shapes) > 1 or head.boxes == 300)
+
+
+@dataclass(frozen=True)
+class LayoutFamily:
+    """The forms in which one kind of model is exported."""
+
+    forms: Callable[[Set[str]], list[Layout]]
+    """From the operators after a graph's last weights. The first that fits is taken."""
+    is_typical: Callable[[TableHead, Evidence], bool] = lambda head, evidence: True
+    """Whether its models really have such outputs, rather than just fitting them."""
+    declared_by: Set[tuple[str, str]] = frozenset()
+    """Keys and values by which an exporter's metadata settles it. The table's last such family wins."""
+
+
+BUILT_IN = {
+    "deepstream": LayoutFamily(lambda _: [_LABELLED]),
+    "yolov5": LayoutFamily(lambda _: [_YOLOV5], _like_yolov5),
+    "yolov8": LayoutFamily(
+        lambda _: [Layout((0, 0), (0, 4), box_format="centre", transposed=True)],
+        lambda head, evidence: evidence.has_grids(head.boxes, (1,)),
+    ),
+    "end2end": LayoutFamily(lambda _: [replace(_LABELLED, nms=False)], declared_by={("end2end", "True")}),
+    "yolox": LayoutFamily(_yolox, _like_yolox),
+    "detr": LayoutFamily(
+        lambda _: _with_logits(
+            replace(_QUERIES, activation="softmax", multi_label=False, preprocess=_IMAGENET)
+        )
+    ),
+    "rtdetr": LayoutFamily(_rtdetr, _like_rtdetr, {("head", "RTDETRDecoder")}),
+}
+_LAYOUTS = Registry[LayoutFamily | Layout]("layout", BUILT_IN, "harness.layouts", Layout)
 _registered: dict[str, Layout] = {}
 
 
@@ -108,7 +94,8 @@ def register_layout(name: str, layout: Layout) -> None:
 
 
 def find_layout(name: str) -> str | Layout:
-    """Return a built-in layout's name, or a registered one itself, so that it reaches other processes."""
-    if name.lower() not in BUILT_IN and name not in _registered:
-        raise InputError(f"'{name}' is not a layout; {suggest(name, [*BUILT_IN, *_registered])}")
-    return _registered.get(name, name.lower())
+    """Return a built-in layout's name, or any other itself, so that it reaches other processes and runs."""
+    if name not in _registered and name.lower() not in _LAYOUTS:
+        raise InputError(f"'{name}' is not a layout; {suggest(name, [*_LAYOUTS, *_registered])}")
+    found = _registered.get(name) or _LAYOUTS[name.lower()]
+    return found if isinstance(found, Layout) else name.lower()

@@ -13,10 +13,13 @@ import onnx.inliner
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 from onnx import TensorProto, external_data_helper, helper, numpy_helper, version_converter
+from onnx.shape_inference import InferenceError
 
-from harness.errors import InputError
-from harness.models.graph import OPSET
-from harness.models.limits import (
+from harness.graph.builder import OPSET
+from harness.graph.folding import StaticGraph
+from harness.graph.names import INPUT
+from harness.support.errors import InputError
+from harness.support.limits import (
     MAX_BATCH,
     MAX_FAN,
     MAX_LINKS,
@@ -26,11 +29,11 @@ from harness.models.limits import (
     require_sides,
     require_within,
 )
-from harness.models.model import INPUT, Size
-from harness.models.static.graph import StaticGraph
+from harness.tasks.preprocess import Size
 
 _HALVES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
 _STANDARD = ("", "ai.onnx")
+_OTHER_CONSTANTS = ("sparse_value", "value_string", "value_strings")
 _Callee = tuple[str, str, str]
 """An operator's or a function's domain, name and overload."""
 
@@ -152,6 +155,9 @@ def _check_operators(graph: onnx.GraphProto, opset: int) -> None:
         links += len(node.input) + len(node.output)
         require_within("with its branches it has at least", count, MAX_NODES, "nodes")
         require_within("its nodes have at least", links, MAX_LINKS, "inputs and outputs")
+        names = (node.name, node.op_type, node.domain, *node.input, *node.output)
+        if not all(isinstance(name, str) for name in (*names, *(item.name for item in node.attribute))):
+            raise InputError(f"the file is damaged: node {count} has a name that is not UTF-8")
         if not any(node.output):
             raise InputError(f"the {node.op_type} '{node.name}' has no output")
         where = (
@@ -170,7 +176,7 @@ def _upgraded(model: onnx.ModelProto, opset: int) -> onnx.ModelProto:
     model.graph.ClearField("value_info")  # Tools that edit a graph leave these stale.
     try:
         model = version_converter.convert_version(model, OPSET)
-    except (RuntimeError, version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
+    except (RuntimeError, ValueError, version_converter.ConvertError, InferenceError) as error:
         raise InputError(f"it cannot be converted from opset {opset} to {OPSET}: {error}") from None
     for node in _all_nodes(model.graph):
         if node.op_type == "Resize" and opset < 11:  # The converter leaves these at the newer defaults.
@@ -186,7 +192,13 @@ def _dims(value: onnx.ValueInfoProto) -> list[int | None]:
 
 
 def _array(tensor: TensorProto) -> NDArray[Any]:
-    array = numpy_helper.to_array(tensor)
+    if tensor.data_type not in helper.get_all_tensor_dtypes():
+        raise InputError(f"the tensor '{tensor.name}' has the unknown type {tensor.data_type}")
+    try:
+        array = numpy_helper.to_array(tensor)
+    except (ValueError, OSError, onnx.checker.ValidationError) as error:
+        cause = str(error).partition(" Failed to reshape")[0]
+        raise InputError(f"the tensor '{tensor.name}' is damaged or cut short: {cause}") from None
     return array.astype(np.float32) if tensor.data_type in _HALVES else array
 
 
@@ -202,6 +214,8 @@ def _side_input(graph: StaticGraph, item: onnx.ValueInfoProto, size: Size) -> st
         values = np.ones((1, *sides), np.uint8)
     else:
         raise InputError(f"its input '{item.name}' is not an image, a pixel_mask or orig_target_sizes")
+    if kind not in helper.get_all_tensor_dtypes():
+        raise InputError(f"its input '{item.name}' has the unknown type {kind}")
     single = graph.constant(values, np.float32 if kind in _HALVES else helper.tensor_dtype_to_np_dtype(kind))
     batch = graph.add("Gather", graph.add("Shape", INPUT), graph.integers([0]))
     return graph.add("Expand", single, graph.add("Concat", batch, graph.integers(values.shape[1:]), axis=0))
@@ -217,23 +231,46 @@ def _trace(graph: StaticGraph, source: onnx.GraphProto, names: MutableMapping[st
 
     for node in source.node:
         graph.enter(node.name or node.output[0], node.op_type)
-        attributes = {item.name: helper.get_attribute_value(item) for item in node.attribute}
+        attributes = _attributes(graph, node)
         inputs = list(map(find, node.input))
         results: Sequence[str]
         if node.op_type == "Constant":
-            results = [_constant(graph, *attributes.popitem())]
-        elif node.op_type == "If" and inputs[0] in graph.values:
-            branch = attributes["then_branch" if graph.values[inputs[0]] else "else_branch"]
-            results = _trace(graph, branch, ChainMap({}, names))
+            results = [_constant(graph, attributes)]
+        elif node.op_type == "If" and len(inputs) == 1 and inputs[0] in graph.values:
+            results = _trace(graph, _branch(graph, graph.values[inputs[0]], attributes), ChainMap({}, names))
         elif node.op_type in ("If", "Loop", "Scan"):
             raise InputError(f"the control flow in the {node.op_type} '{graph.scope}' is not supported")
         else:
             results = _apply(graph, node, inputs, attributes)
         names.update((name, result) for name, result in zip(node.output, results, strict=False) if name)
+    if not all(item.name for item in source.output):
+        raise InputError("one of its outputs has no name")
     return [find(item.name) for item in source.output]
 
 
-def _constant(graph: StaticGraph, key: str, value: Any) -> str:
+def _attributes(graph: StaticGraph, node: onnx.NodeProto) -> dict[str, Any]:
+    """Return their values, once ONNX has found that they and the inputs suit the operator."""
+    if node.op_type in ("If", "Loop", "Scan"):  # The checker would not know what their bodies can see.
+        return {item.name: item.g for item in node.attribute if item.HasField("g")}
+    context = onnx.checker.C.CheckerContext()
+    context.ir_version, context.opset_imports, node.domain = onnx.IR_VERSION, {"": graph.opset}, ""
+    try:
+        onnx.checker.check_node(node, context)
+        return {item.name: helper.get_attribute_value(item) for item in node.attribute}
+    except (onnx.checker.ValidationError, ValueError) as error:
+        raise graph.invalid(str(error).partition("==> Context")[0]) from None
+
+
+def _branch(graph: StaticGraph, condition: NDArray[Any], branches: dict[str, Any]) -> Any:
+    if condition.size != 1 or set(branches) != {"then_branch", "else_branch"}:
+        raise graph.invalid("it needs one value as its condition, and two branches")
+    return branches["then_branch" if condition.item() else "else_branch"]
+
+
+def _constant(graph: StaticGraph, attributes: dict[str, Any]) -> str:
+    if len(attributes) != 1 or not attributes.keys().isdisjoint(_OTHER_CONSTANTS):
+        raise graph.invalid(f"it needs one dense tensor of numbers, not {list(attributes)}")
+    ((key, value),) = attributes.items()
     if key == "value":
         return graph.constant(_array(value))
     return graph.constant(value, np.int64 if key.startswith("value_int") else np.float32)

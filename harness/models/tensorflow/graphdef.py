@@ -1,5 +1,6 @@
 """A frozen GraphDef, from its image placeholder to its TFLite_Detection_PostProcess node."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping
 from graphlib import CycleError, TopologicalSorter
@@ -8,19 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from harness.errors import InputError
-from harness.models.limits import MAX_FAN, MAX_LINKS, require_within
-from harness.models.reading import blaming, read_model_file
+from harness.models.reading import naming_file, read_model_file
 from harness.models.tensorflow.graphdef_format import UINT8, parse_nodes, read_attributes
 from harness.models.tensorflow.graphdef_operators import OPERATORS, Call
 from harness.models.tensorflow.network import Network, Tensor
 from harness.models.tensorflow.ssd import OPERATOR, Ssd
+from harness.support.errors import InputError
+from harness.support.limits import MAX_FAN, MAX_LINKS, require_within
 
 
 @np.errstate(all="ignore")  # Weights are checked once they are folded.
 def read_graphdef(path: Path) -> Ssd:
     data = read_model_file(path, "a GraphDef")
-    with blaming(path):
+    with naming_file(path):
         *nodes, last = _ancestors({node.name: node for node in parse_nodes(data)})
         images = [node for node in nodes if node.op == "Placeholder"]
         if len(images) != 1:
@@ -42,7 +43,7 @@ def read_graphdef(path: Path) -> Ssd:
             attributes = read_attributes(node)
             if attributes.get("data_format", "NHWC") != "NHWC":
                 raise InputError(f"the {node.op} '{node.name}' is not NHWC")
-            result = OPERATORS[node.op](net, Call(inputs(node), attributes))
+            result = OPERATORS[node.op](net, Call(inputs(node), attributes, name=node.name))
             outputs = result if isinstance(result, list) else [result]
             results[node.name] = [y.read_by(readers[node.name]) for y in outputs]
         raw = ((0.0, 0.0, 0.0), (1.0, 1.0, 1.0)) if image.get("dtype") == UINT8 else ()
@@ -51,7 +52,10 @@ def read_graphdef(path: Path) -> Ssd:
 
 def _sources(node: Any) -> list[tuple[str, int]]:
     """Return the node and output of each input, leaving out those that only order the execution."""
-    parts = (text.partition(":") for text in node.input if not text.startswith("^"))
+    parts = [text.partition(":") for text in node.input if not text.startswith("^")]
+    for name, _, index in parts:
+        if not re.fullmatch("[0-9]{0,9}", index):
+            raise InputError(f"the node '{node.name}' reads '{name}:{index[:20]}', which is not computed")
     return [(name, int(index or 0)) for name, _, index in parts]
 
 

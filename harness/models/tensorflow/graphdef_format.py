@@ -10,8 +10,8 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
-from harness.errors import InputError
-from harness.models.limits import MAX_NODES, MAX_RANK, MAX_WEIGHTS, require_within
+from harness.support.errors import InputError
+from harness.support.limits import MAX_NODES, MAX_RANK, MAX_WEIGHTS, require_within
 
 # Each field is a number and a type; a star marks one that repeats.
 _MESSAGES = {
@@ -32,6 +32,21 @@ _MESSAGES = {
 }  # fmt: skip
 FLOAT, UINT8 = 1, 4
 TYPES = {FLOAT: "<f4", 2: "<f8", 3: "<i4", UINT8: "u1", 9: "<i8", 19: "<f2"}
+_KINDS = {
+    key: field
+    for field, keys in {
+        "list": "strides ksize dilations explicit_paddings squeeze_dims",
+        "s": "padding data_format",
+        "i": "axis num_split num_bits begin_mask end_mask ellipsis_mask new_axis_mask shrink_axis_mask",
+        "f": "alpha epsilon min max",
+        "b": "is_training keep_dims narrow_range align_corners half_pixel_centers",
+        "type": "dtype DstT",
+        "shape": "shape",
+        "tensor": "value",
+    }.items()
+    for key in keys.split()
+}
+"""The field of `Value` that holds each attribute that the operators read."""
 
 
 @cache
@@ -60,7 +75,8 @@ def parse_nodes(data: bytes) -> list[Any]:
     except DecodeError:
         raise InputError("not a binary GraphDef, or one that is cut short") from None
     require_within("it has", len(nodes), MAX_NODES, "nodes")
-    if not nodes or not all(isinstance(node.name, str) and isinstance(node.op, str) for node in nodes):
+    texts = (text for node in nodes for text in (node.name, node.op, *node.input))
+    if not nodes or not all(isinstance(text, str) for text in texts):
         raise InputError("not a frozen GraphDef: it has no nodes. A SavedModel must be converted to .tflite")
     return list(nodes)
 
@@ -70,6 +86,8 @@ def read_attributes(node: Any) -> dict[str, Any]:
     attributes = {}
     for entry in node.attr:
         for field, value in entry.value.ListFields():
+            if _KINDS.get(entry.key, field.name) != field.name:
+                raise InputError(f"the attribute {entry.key} of '{node.name}' is of the wrong kind")
             attributes[entry.key] = _READERS[field.name](value) if field.name in _READERS else value
     return attributes
 
@@ -90,13 +108,16 @@ def _array(tensor: Any, allow: Callable[[int], None]) -> NDArray[Any]:
             f"a constant has the type {tensor.dtype} and the shape {shape}, which is not supported"
         )
     dtype, size = np.dtype(TYPES[tensor.dtype]), math.prod(shape)
-    require_within("a constant has", size, MAX_WEIGHTS, "weights")
+    require_within("a constant has", math.prod(filter(None, shape)), MAX_WEIGHTS, "weights")
     allow(size)
+    if len(tensor.content) % dtype.itemsize:
+        raise InputError(f"a constant of the shape {shape} holds {len(tensor.content)} bytes")
     if tensor.content:
         values = np.frombuffer(tensor.content, dtype)
+    elif tensor.halves:
+        values = np.array(tensor.halves).astype("<u2").view("<f2").astype(dtype)
     else:
-        listed = [*tensor.floats, *tensor.doubles, *tensor.ints, *tensor.longs] or [0]
-        values = np.array(tensor.halves, "<u2").view(dtype) if tensor.halves else np.array(listed, dtype)
+        values = np.array([*tensor.floats, *tensor.doubles, *tensor.ints, *tensor.longs] or [0]).astype(dtype)
     values = values.astype(np.float32) if dtype.kind == "f" else values
     if not tensor.content and len(values) == 1:
         return np.broadcast_to(values[0], shape)

@@ -1,9 +1,11 @@
 """A .tflite file as a float network. Quantised weights are dequantised, and activations kept in range."""
 
 import math
+import struct
+import traceback
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -13,14 +15,14 @@ import tflite
 from flatbuffers import flexbuffers
 from numpy.typing import NDArray
 
-from harness.detect.ssd import DetectionPostProcess
-from harness.errors import InputError
-from harness.models.limits import MAX_FAN, MAX_LINKS, MAX_NODES, MAX_RANK, MAX_WEIGHTS, require_within
-from harness.models.reading import blaming, read_model_file
+from harness.models.reading import naming_file, read_model_file
 from harness.models.tensorflow.lite_metadata import operator_code, read_labels, read_normalisation
 from harness.models.tensorflow.lite_operators import FUSED_BOUNDS, OPERATORS, Call
 from harness.models.tensorflow.network import UNBOUNDED, Network, Tensor
 from harness.models.tensorflow.ssd import OPERATOR, Ssd
+from harness.support.errors import InputError
+from harness.support.limits import MAX_FAN, MAX_LINKS, MAX_NODES, MAX_RANK, MAX_WEIGHTS, require_within
+from harness.tasks.boxes.ssd import DetectionPostProcess
 
 _TYPES = {
     getattr(tflite.TensorType, name.upper()): np.dtype(name).newbyteorder("<")
@@ -34,8 +36,20 @@ def read_tflite(path: Path) -> Ssd:
     data = read_model_file(path, "a TFLite model")
     if data[4:8] != b"TFL3":
         raise InputError(f"{path}: not a TFLite model: it starts with {data[:16]!r}")
-    with blaming(path):
+    with naming_file(path), _following_offsets():
         return _Reader(data).read()
+
+
+@contextmanager
+def _following_offsets() -> Iterator[None]:
+    """A flatbuffer is parsed field by field as it is used, so only its origin tells the parser's error."""
+    try:
+        yield
+    except (struct.error, IndexError, TypeError, ValueError, AssertionError) as error:
+        modules = [frame.f_globals["__name__"] for frame, _ in traceback.walk_tb(error.__traceback__)]
+        if not any(module.startswith(("flatbuffers.", "tflite.")) for module in modules):
+            raise
+        raise InputError(f"the file is damaged or cut short: {error}") from None
 
 
 class _Reader:
@@ -91,7 +105,12 @@ class _Reader:
 
         last = operators[end][1]
         attributes = _options(last.CustomOptionsAsNumpy().tobytes()) if last.CustomOptionsLength() else {}
-        offsets, divisors = (tuple(np.broadcast_to(part, 3).tolist()) for part in self._normalisation())
+        normalisation = self._normalisation()
+        if not {np.size(part) for part in normalisation} <= {1, 3}:
+            raise InputError(
+                "its metadata should have one mean and spread, or one for each of three channels"
+            )
+        offsets, divisors = (tuple(np.broadcast_to(part, 3).tolist()) for part in normalisation)
         mean, spread = np.array([offsets, divisors], np.float32)
         if not np.isfinite((np.array([[0], [255]], np.float32) - mean) / spread).all():
             raise InputError(f"its input cannot be normalised with the mean {offsets} and spread {divisors}")
@@ -105,6 +124,8 @@ class _Reader:
         if kind.kind == "f":
             return read_normalisation(self._metadata()) or (127.5, 127.5)
         scale, zero = _quantisation(self._image) or (np.ones(1), np.zeros(1))
+        if not scale[0]:
+            raise InputError("its input has a quantisation scale of 0")
         return float(zero[0] - np.iinfo(kind).min), 1 / float(scale[0])
 
     def _metadata(self) -> bytes:
@@ -114,21 +135,21 @@ class _Reader:
         )
 
     def _convert(self, name: str, operator: Any) -> None:
-        options, table = None, operator.BuiltinOptions()
-        if table is not None and operator.BuiltinOptionsType():
-            options = getattr(tflite, _OPTIONS[operator.BuiltinOptionsType()])()
+        options, table, scope = None, operator.BuiltinOptions(), self._net.graph.scope
+        if table is not None and (kind := operator.BuiltinOptionsType()):
+            if kind not in _OPTIONS:
+                raise InputError(f"the file is damaged: '{scope}' has options of the unknown kind {kind}")
+            options = getattr(tflite, _OPTIONS[kind])()
             options.Init(table.Bytes, table.Pos)
-        indices = _listed(operator.OutputsAsNumpy())
+        if not (indices := _listed(operator.OutputsAsNumpy())):
+            raise InputError(f"the file is damaged: '{scope}' has no output")
         targets = [self._item(self._graph, "Tensors", index) for index in indices]
-        call = Call(self._inputs(operator), options, list(map(self._type, targets)))
-        try:
-            result = OPERATORS[name](self._net, call)
-        except AttributeError:
-            raise InputError(f"the file is damaged: '{self._net.graph.scope}' lacks its options") from None
+        call = Call(self._inputs(operator), options, list(map(self._type, targets)), name=scope)
+        result = OPERATORS[name](self._net, call)
+        if len(results := result if isinstance(result, list) else [result]) != len(indices):
+            raise InputError(f"the file is damaged: '{scope}' cannot have {len(indices)} outputs")
         fused = getattr(options, "FusedActivationFunction", lambda: 0)()
-        for index, target, y in zip(
-            indices, targets, result if isinstance(result, list) else [result], strict=True
-        ):
+        for index, target, y in zip(indices, targets, results, strict=True):
             self._tensors[index] = self._limited(y, fused, target).read_by(self._readers[index])
 
     def _limited(self, y: Tensor, fused: int, target: Any) -> Tensor:
@@ -162,9 +183,11 @@ class _Reader:
         if tensor.Sparsity() is not None:
             raise InputError(f"the tensor '{name}' is sparse, which is not supported")
         shape = _shape(tensor)
+        if min(shape, default=0) < 0:
+            raise InputError(f"the file is damaged: '{name}' has the shape {shape}")
         if not data and 0 not in shape:
             raise InputError(f"the tensor '{name}' is used before anything computes it")
-        require_within(f"the tensor '{name}' has", math.prod(shape), MAX_WEIGHTS, "weights")
+        require_within(f"the tensor '{name}' has", math.prod(filter(None, shape)), MAX_WEIGHTS, "weights")
         if len(data) != math.prod(shape) * self._type(tensor).itemsize:
             raise InputError(f"the file is damaged or cut short: '{name}' has {len(data)} bytes for {shape}")
         values = np.frombuffer(data, self._type(tensor)).reshape(shape)

@@ -9,8 +9,8 @@ from flatbuffers import encode, number_types, packer
 from flatbuffers.table import Table
 from numpy.typing import NDArray
 
-from harness.errors import InputError
-from harness.models.limits import MAX_TEXT_BYTES, require_within
+from harness.support.errors import InputError
+from harness.support.limits import MAX_TEXT_BYTES, require_within
 
 # Field numbers in TFLite's schema.fbs and metadata_schema.fbs.
 _BUILTIN_CODE, _SUBGRAPHS, _INPUT_TENSORS, _PROCESS_UNITS, _UNIT_TYPE, _UNIT_OPTIONS = 3, 3, 2, 4, 0, 1
@@ -59,7 +59,7 @@ def read_labels(data: bytes) -> tuple[str, ...] | None:
             return None
         archive = zipfile.ZipFile(BytesIO(data))
         texts = [_unpacked(archive, entry) for entry in archive.infolist()[:1]]
-    except (zipfile.BadZipFile, NotImplementedError, RuntimeError, EOFError, OSError, zlib.error) as error:
+    except (zipfile.BadZipFile, RuntimeError, EOFError, OSError, ValueError, zlib.error) as error:
         raise InputError(f"its label file is damaged: {error}") from None
     lines = b"".join(texts).decode("utf-8-sig", "replace").strip().splitlines()
     return tuple(line.strip() for line in lines) or None

@@ -1,17 +1,17 @@
 """TensorFlow's operators on NHWC tensors, written into an ONNX graph that keeps its feature maps in NCHW."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from harness.errors import InputError
-from harness.models.limits import MAX_FAN, MAX_RANK, require_sides, require_within
-from harness.models.model import INPUT
-from harness.models.static.graph import Dims, Node, StaticGraph
+from harness.graph.folding import Dims, Node, StaticGraph
+from harness.graph.names import INPUT
+from harness.support.errors import InputError
+from harness.support.limits import MAX_FAN, MAX_RANK, require_sides, require_within
 
 Bounds = tuple[float, float]
 UNBOUNDED = (-math.inf, math.inf)
@@ -66,7 +66,25 @@ class Network:
         """Read a setting that has a value for each axis."""
         values = self.value(x)
         require_within(f"'{self.graph.scope}' has a setting for", values.size, MAX_RANK, "dimensions")
+        if values.dtype.kind == "f" and not (np.abs(values) < 2**63).all():
+            raise InputError(f"'{self.graph.scope}' has a setting of {values.tolist()}, not of whole numbers")
         return [int(item) for item in values.ravel()]
+
+    def integer(self, x: Tensor) -> int:
+        if len(values := self.integers(x)) != 1:
+            raise InputError(f"'{self.graph.scope}' needs one number where it has {values}")
+        return values[0]
+
+    def kernel(self, x: Tensor) -> NDArray[Any]:
+        if (weights := self.value(x)).ndim != 4:
+            raise InputError(f"the weights of '{self.graph.scope}' have {weights.ndim} dimensions, not 4")
+        if not weights.size:
+            raise InputError(f"the weights or the input of '{self.graph.scope}' are empty")
+        return weights
+
+    def _require_map(self, x: Tensor) -> None:
+        if len(self.shape(x)) != 4:
+            raise InputError(f"'{self.graph.scope}' needs a feature map, not a tensor of {self.shape(x)}")
 
     def plain(self, x: Tensor) -> str:
         """Return the tensor with its axes in the source's order."""
@@ -140,6 +158,7 @@ class Network:
         self, x: Tensor, kernel: NDArray[Any], bias: NDArray[Any] | None, window: Window
     ) -> Tensor:
         """`kernel` is [filters, channels of a group, height, width]."""
+        self._require_map(x)
         (filters, depth, *size), channels, graph = kernel.shape, self.shape(x)[-1], self.graph
         if not (kernel.size and channels):
             raise InputError(f"the weights or the input of '{graph.scope}' are empty")
@@ -192,6 +211,7 @@ class Network:
         self, x: Tensor, size: Sequence[int], mode: Literal["nearest", "linear"], corners: bool, centres: bool
     ) -> Tensor:
         """`corners` and `centres` are TensorFlow's align_corners and half_pixel_centers."""
+        self._require_map(x)
         graph, name, (_, *before, channels) = self.graph, self.planar(x), self.shape(x)
         if len(size) != 2 or len(before) != 2 or min(*size, *before) < 1:
             raise InputError(f"'{graph.scope}' cannot resize {before} to {list(size)}")
@@ -216,6 +236,8 @@ class Network:
 
     def pad(self, x: Tensor, widths: NDArray[Any]) -> Tensor:
         """`widths` has a row for each axis, of the zeros before and after."""
+        if widths.shape != (len(self.shape(x)), 2):
+            raise InputError(f"'{self.graph.scope}' needs two widths for each axis, not {widths.shape}")
         pads = self.graph.constant((widths[_TO_NCHW] if x.planar else widths).T.ravel(), np.int64)
         return Tensor(
             self.graph.add("Pad", x.name, pads), x.planar, (min(x.bounds[0], 0), max(x.bounds[1], 0))
@@ -227,10 +249,15 @@ class Network:
         return Tensor(self.graph.add("Reshape", self.plain(x), self.graph.integers(shape)), bounds=x.bounds)
 
     def squeeze(self, x: Tensor, axes: Sequence[int]) -> Tensor:
-        return self.reshape(x, np.squeeze(self._stand_in(x), tuple(axes) or None).shape)
+        return self.reshape(x, self._shape_after(x, lambda array: np.squeeze(array, tuple(axes) or None)))
 
     def expand_dims(self, x: Tensor, axis: int) -> Tensor:
-        return self.reshape(x, np.expand_dims(self._stand_in(x), axis).shape)
+        return self.reshape(x, self._shape_after(x, lambda array: np.expand_dims(array, axis)))
+
+    def fill(self, shape: Sequence[int], x: Tensor) -> Tensor:
+        self.graph.require_room(abs(math.prod(filter(None, shape))))
+        filled = self._shape_after(x, lambda array: np.broadcast_to(array, shape))
+        return self.constant(np.broadcast_to(self.value(x), filled))
 
     def broadcast(self, x: Tensor, shape: Sequence[int]) -> Tensor:
         return Tensor(self.graph.add("Expand", self.plain(x), self.graph.integers(shape)), bounds=x.bounds)
@@ -245,6 +272,8 @@ class Network:
         return Tensor(name, bounds=x.bounds)
 
     def concat(self, parts: Sequence[Tensor], axis: int) -> Tensor:
+        if not parts:
+            raise InputError(f"'{self.graph.scope}' has nothing to join")
         planar = any(x.planar for x in parts)
         names = list(map(self.planar if planar else self.plain, parts))
         name = self.graph.add("Concat", *names, axis=self.axis(Tensor(names[0], planar), axis))
@@ -255,21 +284,24 @@ class Network:
 
     def split(self, x: Tensor, axis: int, count: int) -> list[Tensor]:
         require_within(f"'{self.graph.scope}' has", count, MAX_FAN, "outputs")
+        placed = self.axis(x, axis)
         if count < 1 or self.shape(x)[axis] % count:
             raise InputError(
                 f"'{self.graph.scope}' cannot split {self.shape(x)[axis]} into {count} equal parts"
             )
-        names = self.graph.apply("Split", [x.name], {"axis": self.axis(x, axis)}, [""] * count)
+        names = self.graph.apply("Split", [x.name], {"axis": placed}, [""] * count)
         return [Tensor(name, x.planar, x.bounds) for name in names]
 
     def slice(self, x: Tensor, starts: Sequence[int], sizes: Sequence[int]) -> Tensor:
+        self._require_alike(starts, sizes)
         ends = [None if size < 0 else start + size for start, size in zip(starts, sizes, strict=True)]
         return self._index(x, list(map(slice, starts, ends)))
 
     def strided_slice(self, x: Tensor, limits: Sequence[Tensor], masks: Sequence[int]) -> Tensor:
         """`limits` are begin, end and strides; `masks` are begin, end, ellipsis, new axis and shrink."""
         index: list[Any] = []
-        for bit, (begin, end, step) in enumerate(zip(*map(self.integers, limits), strict=True)):
+        self._require_alike(*(settings := list(map(self.integers, limits))))
+        for bit, (begin, end, step) in enumerate(zip(*settings, strict=True)):
             no_begin, no_end, ellipsis, new_axis, shrink = (mask >> bit & 1 for mask in masks)
             part = slice(None if no_begin else begin, None if no_end else end, step)
             index.append(... if ellipsis else None if new_axis else begin if shrink else part)
@@ -277,7 +309,7 @@ class Network:
 
     def _index(self, x: Tensor, index: list[Any]) -> Tensor:
         """Index as NumPy does."""
-        shape, result = self.shape(x), self._stand_in(x)[tuple(index)].shape
+        shape, result = self.shape(x), self._shape_after(x, lambda array: array[tuple(index)])
         parts = [item for item in index if item is not None]
         if ... in parts:
             at = parts.index(...)
@@ -291,5 +323,16 @@ class Network:
         name = self.graph.add("Slice", x.name, *map(self.graph.integers, zip(*rows, strict=True)))
         return self.reshape(replace(x, name=name, convolution=None), result)
 
-    def _stand_in(self, x: Tensor) -> NDArray[np.bool_]:
-        return np.broadcast_to(False, self.shape(x))
+    def _require_alike(self, *settings: Sequence[int]) -> None:
+        if len(set(map(len, settings))) > 1:
+            raise InputError(f"the settings of '{self.graph.scope}' differ in length: {settings}")
+
+    def _shape_after(self, x: Tensor, change: Callable[[NDArray[np.bool_]], NDArray[np.bool_]]) -> Dims:
+        """Let NumPy work out the shape, and judge the axes and indices that the file gave."""
+        stand_in = np.broadcast_to(False, self.shape(x))
+        try:
+            return change(stand_in).shape
+        except (IndexError, OverflowError, ValueError) as error:
+            raise InputError(
+                f"'{self.graph.scope}' does not suit a tensor of {self.shape(x)}: {error}"
+            ) from None

@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from harness.detect.postprocess import Choices
-from harness.detect.preprocess import Preprocess, Triple
-from harness.detect.ssd import DetectionPostProcess, SsdHead
-from harness.errors import InputError
-from harness.models.limits import MAX_CLASSES, MAX_DETECTIONS, require_within
-from harness.models.model import Model, ModelFiles, Outline, Size
-from harness.models.reading import blaming
-from harness.models.static.batching import batched_model
-from harness.models.static.outline import layers_from_graph
+from harness.graph.batching import batched_model
+from harness.models.model import Model, ModelFiles, Outline
+from harness.models.outline import layers_from_graph
+from harness.models.reading import naming_file
 from harness.models.tensorflow.network import Network, Tensor
+from harness.support.errors import InputError
+from harness.support.limits import MAX_CLASSES, MAX_DETECTIONS, require_within
+from harness.tasks.boxes.postprocess import Choices
+from harness.tasks.boxes.ssd import DetectionPostProcess, SsdHead
+from harness.tasks.preprocess import Preprocess, Size, Triple
 
 OPERATOR = "TFLite_Detection_PostProcess"
 
@@ -41,7 +41,7 @@ Reader = Callable[[Path], Ssd]
 
 def model_from_ssd(read: Reader, files: ModelFiles) -> Model:
     ssd = read(files.path)
-    with blaming(files.path):
+    with naming_file(files.path):
         head, outputs = _head(ssd, files)
         graph = batched_model(ssd.network.graph, outputs)
     channels = ssd.network.shape(ssd.network.input)[3]
@@ -56,7 +56,7 @@ def model_from_ssd(read: Reader, files: ModelFiles) -> Model:
 
 def outline_from_ssd(read: Reader, files: ModelFiles) -> Outline:
     ssd = read(files.path)
-    with blaming(files.path):
+    with naming_file(files.path):
         head, outputs = _head(ssd, files)
         layers = layers_from_graph(ssd.network.graph, outputs)
     _, height, width, channels = ssd.network.shape(ssd.network.input)
@@ -104,7 +104,7 @@ def _operator(attributes: Mapping[str, Any]) -> DetectionPostProcess:
     for subject, value in (
         ("max_detections", op.max_detections),
         ("max_detections times max_classes_per_detection", op.rows),
-        ("detections_per_class", op.detections_per_class),
+        ("detections_per_class", op.class_limit or 0),
     ):
         require_within(f"{OPERATOR}: {subject} is", value, MAX_DETECTIONS, "detections")
     return op

@@ -1,0 +1,83 @@
+"""Any network on the CPU as a detector, between the NumPy references."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import cycle
+from time import perf_counter
+
+import numpy as np
+
+from harness.backends.base import Pipeline
+from harness.data.images import ImageFile, read_batches
+from harness.measure.layers import KernelTimes
+from harness.measure.timing import Pacer, Sampler, Samples
+from harness.support.arrays import Floats, Image
+from harness.tasks.boxes.head import Detections
+from harness.tasks.preprocess import tensor_from_image
+from harness.tasks.table import TASKS
+
+
+class CpuDetector:
+    gpu_decoded = 0
+
+    def __init__(self, network: Callable[[Floats], Sequence[Floats]], pipeline: Pipeline) -> None:
+        """`network` takes a batch's input, and returns its raw heads."""
+        self._network, self._pipeline, self._timed = network, pipeline, 0
+        self._input = np.zeros((pipeline.batch, *pipeline.preprocess.shape), np.float32)
+
+    def detect(self, images: Sequence[Image]) -> list[Detections]:
+        return self._run(images)[0]
+
+    def detect_files(self, files: Sequence[ImageFile]) -> Iterator[list[Detections]]:
+        return map(self.detect, read_batches(files, self._pipeline.batch))
+
+    def detect_grid(
+        self, files: Sequence[ImageFile], pipelines: Sequence[Pipeline]
+    ) -> Iterator[list[list[Detections]]]:
+        for images in read_batches(files, self._pipeline.batch):
+            self._load(images)
+            outputs = self._network(self._input)
+            yield [list(map(x.in_image, _select(x, outputs, len(images)), images)) for x in pipelines]
+
+    def samplers(self, batches: Sequence[Sequence[Image]]) -> list[Sampler]:
+        upcoming, pacer = cycle(batches), Pacer(self._pipeline.load.pace_ms)
+
+        def sample() -> Samples:
+            pacer.wait()
+            self._timed += self._pipeline.batch
+            return self._run(next(upcoming))[1]
+
+        return [sample]
+
+    def images_timed(self) -> int:
+        return self._timed
+
+    def kernel_times(self) -> KernelTimes:
+        return {}
+
+    def _load(self, images: Sequence[Image]) -> None:
+        for slot, image in enumerate(images):
+            self._input[slot] = tensor_from_image(image, self._pipeline.preprocess)
+
+    def _run(self, images: Sequence[Image]) -> tuple[list[Detections], Samples]:
+        pipeline = self._pipeline
+        start = perf_counter()
+        self._load(images)
+        prepared = perf_counter()
+        outputs = self._network(self._input)
+        inferred = perf_counter()
+        found = _select(pipeline, outputs, len(images))
+        selected = perf_counter()
+        found = [pipeline.in_image(boxes, image) for boxes, image in zip(found, images, strict=True)]
+        end = perf_counter()
+        return found, {
+            "latency": [(selected - prepared) * 1e3],
+            "preprocess": [(prepared - start) * 1e3],
+            "network": [(inferred - prepared) * 1e3],
+            "postprocess": [(selected - inferred) * 1e3],
+            "end_to_end": [(end - start) * 1e3],
+        }
+
+
+def _select(pipeline: Pipeline, outputs: Sequence[Floats], images: int) -> list[Detections]:
+    reference = TASKS[pipeline.task].reference
+    return [reference([raw[i] for raw in outputs], pipeline.head, pipeline.thresholds) for i in range(images)]

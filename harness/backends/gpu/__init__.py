@@ -1,0 +1,1 @@
+"""What goes around any GPU engine: decoding, preprocessing, plugins and timing."""

@@ -1,1 +1,0 @@
-"""The cache as a whole: checksums of its entries, who is using it, and pruning."""

@@ -1,0 +1,1 @@
+"""CUDA through cuda-python: the driver, memory, streams, NVRTC and NVML."""

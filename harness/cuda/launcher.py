@@ -1,0 +1,75 @@
+"""Loading compiled programs and launching their kernels."""
+
+import math
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any, SupportsInt
+
+import numpy as np
+from cuda.bindings import driver
+from numpy.typing import NDArray
+
+from harness.cuda.device import call, describe_gpu, owned
+from harness.cuda.memory import DeviceBuffer, MirroredBuffer, upload
+from harness.cuda.nvrtc import cubin_from_program
+from harness.cuda.program import Launch, Plugin, Program, aligned
+from harness.cuda.streams import Stream
+
+
+class Kernels:
+    """A cubin, loaded on the current GPU."""
+
+    def __init__(self, cubin: bytes, launches: Sequence[Launch]) -> None:
+        module = owned(self, call(driver.cuModuleLoadData, cubin), driver.cuModuleUnload)
+        self._launches = [
+            (call(driver.cuModuleGetFunction, module, kernel.encode()), blocks, threads)
+            for kernel, blocks, threads in launches
+        ]
+
+    def enqueue(self, pointers: Sequence[int], batch: int, stream: SupportsInt) -> None:
+        argument = np.array(pointers, np.uint64)
+        arguments = np.array([argument.ctypes.data], np.uint64)
+        for function, blocks, threads in self._launches:
+            grid, block = (blocks, batch, 1), (threads, 1, 1)
+            call(driver.cuLaunchKernel, function, *grid, *block, 0, int(stream), arguments.ctypes.data, 0)
+
+
+def load_program(program: Program) -> Kernels:
+    return Kernels(cubin_from_program(program, describe_gpu().capability), program.launches)
+
+
+class PluginOutputs:
+    """A plugin's outputs for one batch size. They share one buffer, so that one copy fetches them."""
+
+    def __init__(self, plugin: Plugin, batch: int) -> None:
+        sizes = [batch * math.prod(item.shape) * np.dtype(item.dtype).itemsize for item in plugin.outputs]
+        *offsets, total = accumulate(map(aligned, sizes), initial=0)
+        self.buffer = MirroredBuffer(total)
+        self.pointers = [self.buffer.pointer + offset for offset in offsets]
+        self._arrays: list[NDArray[Any]] = [
+            np.ndarray((batch, *item.shape), item.dtype, self.buffer.host, offset)
+            for item, offset in zip(plugin.outputs, offsets, strict=True)
+        ]
+
+    def read(self, stream: Stream) -> list[NDArray[Any]]:
+        """Wait for the stream and return the outputs."""
+        self.buffer.download(stream)
+        stream.synchronize()
+        return [array.copy() for array in self._arrays]
+
+
+class AttachedPlugin:
+    """A plugin that is launched on its own, behind whatever wrote its inputs."""
+
+    def __init__(self, plugin: Plugin, batch: int) -> None:
+        self._kernels, self._batch = load_program(plugin.program), batch
+        self._workspace = DeviceBuffer(batch * plugin.workspace_bytes)
+        self.outputs = PluginOutputs(plugin, batch)
+        stream = Stream()
+        self._constants = [upload(np.frombuffer(data, np.uint8), stream) for data in plugin.constants]
+        stream.synchronize()
+
+    def enqueue(self, inputs: Sequence[int], stream: Stream) -> None:
+        constants = [buffer.pointer for buffer in self._constants]
+        pointers = [*inputs, *constants, *self.outputs.pointers, self._workspace.pointer]
+        self._kernels.enqueue(pointers, self._batch, stream)

@@ -1,0 +1,48 @@
+"""Device memory and page-locked host memory."""
+
+import ctypes
+from typing import Any
+
+import numpy as np
+from cuda.bindings import driver
+from numpy.typing import NDArray
+
+from harness.cuda.device import call, owned
+from harness.cuda.streams import Stream
+
+
+class DeviceBuffer:
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.pointer = int(owned(self, call(driver.cuMemAlloc, size), driver.cuMemFree))
+
+    def clear(self, stream: Stream) -> None:
+        call(driver.cuMemsetD8Async, self.pointer, 0, self.size, stream.handle)
+
+    def copy_from(self, other: "DeviceBuffer", stream: Stream) -> None:
+        call(driver.cuMemcpyDtoDAsync, self.pointer, other.pointer, self.size, stream.handle)
+
+
+class MirroredBuffer(DeviceBuffer):
+    """Device memory with a pinned copy on the host. Copies between them do not wait."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__(size)
+        self._address = int(call(driver.cuMemAllocHost, size))
+        memory = (ctypes.c_uint8 * size).from_address(self._address)
+        owned(memory, self._address, driver.cuMemFreeHost)  # It lives as long as any view of it.
+        self.host = np.frombuffer(memoryview(memory), np.uint8)
+
+    def upload(self, stream: Stream, size: int | None = None) -> None:
+        call(driver.cuMemcpyHtoDAsync, self.pointer, self._address, size or self.size, stream.handle)
+
+    def download(self, stream: Stream) -> None:
+        call(driver.cuMemcpyDtoHAsync, self._address, self.pointer, self.size, stream.handle)
+
+
+def upload(array: NDArray[Any], stream: Stream) -> MirroredBuffer:
+    """Enqueue the copy of an array to a new buffer."""
+    buffer = MirroredBuffer(array.nbytes)
+    buffer.host[:] = array.reshape(-1).view(np.uint8)
+    buffer.upload(stream)
+    return buffer

@@ -1,1 +1,0 @@
-"""Pre- and post-processing: the NumPy references, and descriptions of the kernels that match them."""

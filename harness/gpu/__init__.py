@@ -1,1 +1,0 @@
-"""CUDA through cuda-python: memory, streams, graphs and NVRTC."""

@@ -1,0 +1,1 @@
+"""ONNX helpers: building, folding, batching and running graphs."""

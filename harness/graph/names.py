@@ -1,0 +1,14 @@
+"""How the tensors and nodes of an imported graph are named."""
+
+from typing import Final
+
+INPUT: Final = "input"
+
+
+def head_name(index: int) -> str:
+    return f"head{index}"
+
+
+def layer_of(node: str) -> str:
+    """Return the source model's name for a node's layer."""
+    return node.rpartition("/")[0]

@@ -1,0 +1,1 @@
+"""Changes to a network, each from ONNX to ONNX."""

@@ -1,0 +1,85 @@
+"""Choosing the layers that stay in FP16, by their effect on the detections."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Mapping, Sequence, Set
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import onnx
+
+from harness.graph.names import INPUT
+from harness.graph.sessions import Session
+from harness.passes.int8.sensitivity import PLAUSIBLE, LikelyTruth, disagreement, likely_objects
+from harness.support.arrays import Floats
+from harness.support.console import Reporter
+from harness.tasks.boxes.head import Detections, Thresholds
+from harness.tasks.boxes.postprocess import AnyHead, detections_from_outputs
+
+_FIXED_COST = 0.002
+"""Leaving INT8 and coming back costs about this share of the work, however small the layer."""
+_RANKING_WORK = 2e13
+"""Multiply-adds to spend on ranking, within the limits on the number of images."""
+_USUAL_SHARE = 0.7
+
+
+class VariantScorer:
+    """Compares variants of a graph with the float one, on calibration images."""
+
+    def __init__(
+        self,
+        graph: Callable[[Set[str]], onnx.ModelProto],
+        head: AnyHead,
+        thresholds: Thresholds,
+        batches: Sequence[Floats],
+    ) -> None:
+        """`graph` makes the variant that has the given layers in INT8."""
+        self._graph, self._head, self._thresholds, self._batches = graph, head, thresholds, batches
+        self._float = self._detect(set(), batches, thresholds)
+        clusters = self._detect(
+            set(), batches, replace(thresholds, score=PLAUSIBLE, iou=1.0, max_detections=1000)
+        )
+        self.truth = LikelyTruth(
+            [likely_objects(x, thresholds.class_agnostic) for x in clusters], self._float
+        )
+
+    def _detect(self, int8: Set[str], batches: Sequence[Floats], thresholds: Thresholds) -> list[Detections]:
+        session = Session(self._graph(int8).SerializeToString())
+        by_image = (raw for batch in batches for raw in zip(*session.run({INPUT: batch}), strict=True))
+        return [detections_from_outputs(raw, self._head, thresholds) for raw in by_image]
+
+    def loss(self, int8: Set[str]) -> float:
+        return self.truth.loss(self._detect(int8, self._batches, self._thresholds)) if int8 else 0.0
+
+    def errors(self, layers: Sequence[str], work: int, report: Reporter) -> dict[str, float]:
+        """Return the harm of each layer when it alone is in INT8, on the images with the most objects."""
+        mass = np.reshape([np.square(found.scores).sum() for found in self._float], (len(self._batches), -1))
+        count = int(np.clip(_RANKING_WORK / max(work * len(layers), 1), 4, 16))
+        batches = [self._batches[index] for index in np.argsort(-mass.sum(axis=1), kind="stable")[:count]]
+        candidates = replace(self._thresholds, score=0.01, iou=1.0, max_detections=200)
+        before, errors = self._detect(set(), batches, candidates), {}
+        for done, layer in enumerate(layers):
+            report("ranking layers", done, len(layers))
+            after = self._detect({layer}, batches, candidates)
+            errors[layer] = float(np.mean(list(map(disagreement, before, after))))
+        return errors
+
+
+def worst_first(errors: Mapping[str, float], shares: Mapping[str, float]) -> list[str]:
+    return sorted(errors, key=lambda name: -errors[name] / (shares.get(name, 0) + _FIXED_COST))
+
+
+def count_to_keep(
+    most: int, loss: Callable[[int], float], share: Callable[[int], float], budget: float
+) -> int:
+    """Return how many of the worst layers must stay in FP16, given the loss and INT8 share for each count.
+
+    The loss is only an estimate, so this aims for half the budget. Below the share at which INT8 stops
+    paying, it settles for the whole.
+    """
+    loss = cache(loss)
+
+    def enough(count: int) -> bool:
+        return loss(count) <= (budget / 2 if share(min(count + 1, most)) >= _USUAL_SHARE else budget)
+
+    return 0 if enough(0) else bisect_left(range(most), True, key=enough)

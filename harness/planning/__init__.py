@@ -1,0 +1,1 @@
+"""From an experiment to its trials, with every check of input."""

@@ -1,0 +1,228 @@
+"""The graph that each trial builds from. What a pass makes is cached by content."""
+
+import json
+from contextlib import nullcontext, suppress
+from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
+
+from filelock import FileLock
+from pydantic import TypeAdapter
+
+from harness.backends.base import Calibrator, Platform
+from harness.backends.engine_cache import has_graph
+from harness.data.calibration import CalibrationImages, find_calibration_images, held_out_images
+from harness.data.dataset import Dataset
+from harness.data.formats import read_annotations
+from harness.experiment.model_entry import ModelEntry
+from harness.experiment.schema import Calibration, Experiment
+from harness.graph.index import GraphIndex
+from harness.graph.names import INPUT, layer_of
+from harness.models.formats import load_model
+from harness.models.reading import naming_file
+from harness.passes.int8 import quantise
+from harness.passes.int8.calibration_table import Scales, read_table, renamed, table_from_scales
+from harness.passes.int8.qdq import QdqPlacement
+from harness.passes.int8.ranges import Method
+from harness.passes.int8.record import Quantisation
+from harness.passes.precisions import PRECISIONS, QUANTISED
+from harness.planning import graph_making
+from harness.planning.graph_making import GraphRequest, Maker, PreparedGraph
+from harness.planning.inputs import CheckedModel, dataset_files
+from harness.planning.sweep import Trial
+from harness.support.cache_checksums import is_intact, read_entry, write_entry
+from harness.support.child import ChildOptions, run_in_child
+from harness.support.console import progress, say, warn
+from harness.support.errors import HarnessError, InputError
+from harness.support.files import cache_dir, content_key
+from harness.support.version import __version__
+
+_PREPARED = TypeAdapter(PreparedGraph)
+
+
+class PreparationError(HarnessError):
+    """It costs only the trials that need this graph."""
+
+    def __init__(self, message: str, log: Path) -> None:
+        super().__init__(message)
+        self.log = log
+
+
+class GraphPreparer:
+    def __init__(self, experiment: Experiment, make: bool = True) -> None:
+        """Without `make`, a graph that is not in the cache is a `PreparationError`."""
+        self._makes = make
+        self._experiment, self._settings = experiment, experiment.calibration or Calibration()
+        self._int8, source = not set(QUANTISED).isdisjoint(experiment.sweep.precision), self._settings.images
+        self._sample: CalibrationImages | None = None
+        with nullcontext() if self._int8 else suppress(InputError):  # FP16 can do without them.
+            self._sample = find_calibration_images(source, self._settings.count) if source else None
+        self._held_out = self._int8 and self._settings.held_out and not source
+        if self._held_out and not (experiment.dataset and experiment.dataset.limit):
+            raise InputError("`calibration.held_out` needs a `dataset` with a `limit`")
+        self._real = self._sample and self._sample.spread(quantise.OVERFLOW_IMAGES)
+        """The images on which FP16's range is checked."""
+        self._compared: Dataset | None = None
+        self._done: dict[str, PreparedGraph | PreparationError] = {}
+
+    def compare_with(self, dataset: Dataset) -> None:
+        """FP16 decides nothing but what overflows, so for that the data set's own images will do."""
+        if dataset is self._compared:
+            return
+        self._compared = dataset
+        if self._held_out and (entry := self._experiment.dataset) and entry.limit:
+            annotations, folder = dataset_files(entry)
+            truth = read_annotations(annotations, entry.format)
+            self._sample = held_out_images(truth, folder, entry.limit, self._settings.count)
+        self._real = (self._sample or CalibrationImages(dataset.files)).spread(quantise.OVERFLOW_IMAGES)
+        if self._sample and self._int8:
+            _warn_of_overlap(self._sample, dataset)
+
+    def require_images(self, entry: ModelEntry) -> None:
+        by_table = entry.calibration_table and set(self._settings.method) == {"tensorrt"}
+        if self._int8 and not (self._sample or self._held_out or by_table):
+            raise InputError(
+                "INT8 needs `calibration: {images: ...}`: a folder of images, or a file that lists them"
+            )
+
+    def check(self, model: CheckedModel) -> None:
+        """Check that a model has what INT8 needs, and check its pinned layers and calibration table."""
+        self.require_images(entry := model.entry)
+        if self._int8 and (entry.fp16_layers or entry.int8_layers or entry.calibration_table):
+            imported = load_model(model.files)
+            placement = QdqPlacement(GraphIndex(imported.graph))
+            with naming_file(model.files.path):
+                spared, forced = (
+                    quantise.pinned(placement, layers or ())
+                    for layers in (entry.fp16_layers, entry.int8_layers)
+                )
+                if both := spared & forced:
+                    raise InputError(f"{layer_of(min(both))} is in both `fp16_layers` and `int8_layers`")
+            scales = _scales(model) if "tensorrt" in self._settings.method else None
+            if scales is not None and 2 * len(scales.keys() & placement.tensors) < len(placement.tensors):
+                raise InputError(
+                    f"{entry.calibration_table}: it lacks most tensors of {model.files.path}, such as "
+                    f"'{next(x for x in placement.tensors if x not in scales)}', so it is for another network"
+                )
+
+    def prepare(self, model: CheckedModel, trial: Trial, platform: Platform) -> PreparedGraph:
+        if trial.calibration == "tensorrt":
+            return self._by_tensorrt(model, platform)
+        if trial.calibration:
+            return self._by_harness(model, self._int8_options(model, trial.calibration, platform))
+        if PRECISIONS[trial.precision].convert:
+            return self._converted(model, trial.precision)
+        return PreparedGraph(model.graph_sha256)
+
+    def _int8_options(self, model: CheckedModel, method: Method, platform: Platform) -> quantise.Int8Options:
+        entry, settings, split = model.entry, self._settings, self._settings.split_activations
+        return quantise.Int8Options(
+            method=method,
+            percentile=settings.percentile,
+            budget=settings.budget,
+            equalise=settings.equalise,
+            fp16_layers=tuple(entry.fp16_layers or ()),
+            int8_layers=tuple(entry.int8_layers or ()),
+            search=entry.weights != "random",
+            split_activations=platform.fuses_int8_activations_slowly if split == "auto" else split,
+        )
+
+    def _converted(self, model: CheckedModel, precision: str) -> PreparedGraph:
+        sample = (
+            self._real if PRECISIONS[precision].may_overflow and model.entry.weights != "random" else None
+        )
+        make = partial(graph_making.converted, precision, sample)
+        prepared = self._cached(model, f"Making the {precision} graph of", make, sample and sample.digests)
+        return replace(prepared, note=prepared.note and f"{model.entry.label}: {prepared.note}")
+
+    def _by_harness(self, model: CheckedModel, options: quantise.Int8Options) -> PreparedGraph:
+        """Of swept thresholds the first count, so that all of them share one graph and engine."""
+        sample, (head, thresholds) = self._sample, model.settle(self._experiment.postprocess)
+        assert sample
+        make = partial(graph_making.calibrated, sample, options, head, thresholds)
+        news = f"Calibrating {model.entry.label} by {options.method} on {len(sample.files)} images"
+        prepared = self._cached(
+            model, "Calibrating", make, sample.digests, options, head, thresholds, news=news
+        )
+        return replace(prepared, note=_verdict(model.entry.label, prepared.quantisation, options))
+
+    def _by_tensorrt(self, model: CheckedModel, platform: Platform) -> PreparedGraph:
+        scales, spared = _scales(model), model.entry.fp16_layers or ()
+        if scales and not platform.has_calibrator:
+            make = partial(graph_making.from_scales, scales, spared)
+            return self._cached(model, "Quantising", make, scales, spared)
+        prepared = self._cached(model, "Preparing", graph_making.for_calibrator, "calibrator")
+        sample = None if scales else self._sample
+        key = content_key(
+            prepared.graph_sha256, model.preprocess, sample.digests if sample else scales, platform.details
+        )
+        table = cache_dir("tuning") / f"{key}.table"
+        if scales and not is_intact(table):
+            write_entry(table, table_from_scales(scales, platform.details["tensorrt"]))
+        images = tuple(str(file.path) for file in sample.files) if sample else ()
+        return replace(prepared, calibrator=Calibrator(str(table), images, model.preprocess))
+
+    def _cached(
+        self, model: CheckedModel, title: str, make: Maker, *inputs: object, news: str | None = None
+    ) -> PreparedGraph:
+        key = content_key(title, model.graph_sha256, model.preprocess, inputs, __version__)
+        path = cache_dir("tuning") / f"{key}.json"
+        if key not in self._done and not self._makes:
+            self._done[key] = _read_prepared(path) or PreparationError("it is not made yet", path)
+        elif key not in self._done:
+            with FileLock(path.with_suffix(".lock")):
+                self._done[key] = _read_prepared(path) or self._make(model, title, make, path, news)
+        if isinstance(outcome := self._done[key], PreparationError):
+            raise outcome
+        return outcome
+
+    def _make(
+        self, model: CheckedModel, title: str, make: Maker, path: Path, news: str | None
+    ) -> PreparedGraph | PreparationError:
+        if news:
+            say(news)
+        job = GraphRequest(model.files, model.graph_sha256, model.preprocess, make)
+        log, limit = path.with_suffix(".log"), self._experiment.timeout.limit("build_seconds")
+        try:
+            with progress(f"{title} {model.entry.label}") as report:
+                prepared = run_in_child(graph_making.make_graph, job, log, report, ChildOptions(stall=limit))
+        except InputError:
+            raise
+        except HarnessError as error:
+            return PreparationError(f"{title.lower()} {model.entry.label} failed: {error}", log)
+        write_entry(path, json.dumps(asdict(prepared)).encode())
+        return prepared
+
+
+def _read_prepared(path: Path) -> PreparedGraph | None:
+    found = _PREPARED.validate_json(data) if (data := read_entry(path)) else None
+    return found if found and (not found.stored or has_graph(found.graph_sha256)) else None
+
+
+def _scales(model: CheckedModel) -> Scales | None:
+    table = model.entry.calibration_table
+    return renamed(read_table(table), model.input_name, INPUT) if table else None
+
+
+def _verdict(name: str, account: Quantisation | None, options: quantise.Int8Options) -> str | None:
+    if account is None or not options.search:
+        return None
+    if account.estimated_loss is None:
+        return f"{name} finds too little in the calibration images to judge INT8 by, so no layer was spared."
+    if account.estimated_loss > options.budget:
+        return f"{name}: its `int8_layers` lose about {account.estimated_loss:.3f} AP, which is over budget."
+    share = sum(layer.mac_share for layer in account.layers if layer.int8)
+    return (
+        f"{name}: only {share:.0%} of the multiply-adds are INT8; the INT8 report shows why."
+        if share < 0.5
+        else None
+    )
+
+
+def _warn_of_overlap(sample: CalibrationImages, dataset: Dataset) -> None:
+    ours = set(sample.digests)
+    if shared := [x.path for x, digest in zip(dataset.files, dataset.digests, strict=True) if digest in ours]:
+        warn(
+            f"the calibration and evaluation images overlap: {len(shared)} are in both, "
+            f"such as {shared[0].name}, so INT8's AP may look better than it is"
+        )

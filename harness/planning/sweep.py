@@ -1,0 +1,91 @@
+"""From a sweep's axes to its trials."""
+
+from collections.abc import Mapping
+from itertools import product
+from types import SimpleNamespace
+from typing import Any
+
+from harness.backends.base import BuildOptions, Platform, Profile
+from harness.backends.table import BACKENDS
+from harness.experiment.axes import AXES, LABELLED, ProfileEntry, ProfileRange, axes_of
+from harness.experiment.schema import Experiment
+from harness.measure.timing import Load
+from harness.passes.precisions import PRECISIONS, QUANTISED
+from harness.tasks.preprocess import Size
+
+
+class Trial(SimpleNamespace):
+    """A model's name, and a value of each axis under the name of its row field."""
+
+    model: str
+    size: Size | None
+    """None leaves the model at its own."""
+    profile: str
+    """`static`, `dynamic` or `min/opt/max`."""
+    range: Profile
+    swept: tuple[str, ...]
+    """The fields among `LABELLED` that have several values."""
+
+    def section(self, section: str) -> dict[str, Any]:
+        """Return its values under their keys in the experiment file."""
+        return {axis.name: getattr(self, axis.field) for axis in axes_of(section)}
+
+    @property
+    def load(self) -> Load:
+        return Load(**self.section("timing"))
+
+    @property
+    def build(self) -> BuildOptions:
+        values = self.section("build")
+        return BuildOptions(side_by_side=values.pop("jobs") > 1, **values)
+
+    def __str__(self) -> str:
+        shape = f"batch {self.batch}, profile {self.profile}, plugins {self.plugins}"
+        precision = f"{self.precision} by {self.calibration}" if self.calibration else self.precision
+        model = f"{self.model} at {self.size}" if self.size else self.model
+        labels = (LABELLED[field].named(getattr(self, field)) for field in self.swept)
+        return ", ".join(filter(None, (model, self.backend, precision, shape, str(self.load), *labels)))
+
+
+def expand(experiment: Experiment, platforms: Mapping[str, Platform], auto: str = "auto") -> list[Trial]:
+    """`auto` is what `plugins: auto` becomes on a backend that can hold them."""
+    trials = {}
+    for model in experiment.models:
+        lists = {axis.field: experiment.values(axis, model) for axis in AXES}
+        swept = tuple(field for field in LABELLED if len(lists[field]) > 1)
+        for values in product(*lists.values()):
+            trial = Trial(model=model.label, swept=swept, **dict(zip(lists, values, strict=True)))
+            trial.backend = platforms["auto"].backend if trial.backend == "auto" else trial.backend
+            trial.profile, trial.range = _profile(vars(trial)["profile"], trial.batch, max(lists["batch"]))
+            if trial.plugins == "auto":
+                trial.plugins = auto if BACKENDS[trial.backend].holds_plugins else "attached"
+            for axis in AXES:
+                if axis.quantised_only and trial.precision not in QUANTISED:
+                    setattr(trial, axis.field, None)
+                elif axis.gpu_only and not BACKENDS[trial.backend].on_gpu:
+                    setattr(trial, axis.field, axis.usual)
+            trials[tuple(vars(trial).values())] = trial
+    return list(trials.values())
+
+
+def _profile(entry: ProfileEntry, batch: int, largest: int) -> tuple[str, Profile]:
+    if isinstance(entry, ProfileRange):
+        return f"{entry.min}/{entry.opt}/{entry.max}", Profile(entry.min, entry.opt, entry.max)
+    return entry, Profile(batch, batch, batch) if entry == "static" else Profile(1, largest, largest)
+
+
+def reason_to_skip(trial: Trial, platform: Platform | None, has_table: bool = False) -> str | None:
+    backend, precision = BACKENDS[trial.backend], PRECISIONS[trial.precision]
+    if not trial.range.min <= trial.batch <= trial.range.max:
+        return f"batch {trial.batch} is outside the profile's range of {trial.range.min} to {trial.range.max}"
+    if trial.plugins == "engine" and not backend.holds_plugins:
+        return f"{trial.backend} cannot hold plugins in its engines; use `plugins: attached`"
+    if precision.needs_tf32 and platform and not platform.has_tf32:
+        return f"TF32 is not available on {platform.device}; it needs an NVIDIA GPU from Ampere on"
+    if precision.quantised and backend.cannot_quantise:
+        return backend.cannot_quantise
+    if trial.load.flush_l2 and trial.load.streams > 1:
+        return "flushing L2 on one stream would take time from the others"
+    if trial.calibration == "tensorrt" and platform and not (platform.has_calibrator or has_table):
+        return "only TensorRT 8.6 and 10 have a calibrator of their own; give the model a `calibration_table`"
+    return None

@@ -1,0 +1,1 @@
+"""Running trials on this machine, each of its GPUs or a cluster; and export."""

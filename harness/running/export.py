@@ -1,0 +1,145 @@
+"""Files for deployment: an engine with its plugin inside, and what is needed to load and feed it."""
+
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+from harness.backends.base import Embedded, EngineSpec, Profile
+from harness.backends.engine_cache import build_engine, engine_log, engine_source
+from harness.backends.tensorrt.hosts import LIBRARY_NAME, build_host_library, graph_with_plugin
+from harness.backends.tensorrt.selftest import find_plugin_host
+from harness.experiment.axes import AXES
+from harness.experiment.schema import Experiment
+from harness.graph.names import INPUT
+from harness.passes.int8.calibration_table import TABLE, copy_table
+from harness.planning.graphs import GraphPreparer
+from harness.planning.hardware import find_platforms
+from harness.planning.inputs import CheckedModel, check_model
+from harness.planning.sweep import expand, reason_to_skip
+from harness.support.cache_checksums import is_intact
+from harness.support.cache_locks import shared_lock
+from harness.support.child import run_in_child
+from harness.support.console import Reporter, progress, warn
+from harness.support.errors import InputError
+from harness.support.files import filled_folder, require_empty
+from harness.tasks.boxes.head import Head, Thresholds, thresholds_in_use
+from harness.tasks.boxes.kernels import deepstream_plugin
+from harness.tasks.boxes.postprocess import DISPLAY
+from harness.tasks.table import TASKS
+
+_MEANINGS = {
+    "counts": "How many rows are detections. They come best first, and the rest are zeros",
+    "boxes": "x1, y1, x2, y2 in input pixels, not clipped",
+    "scores": "The class's score, times the objectness where the model has one",
+    "classes": "Class index, from 0",
+    "output": "x1, y1, x2, y2 in input pixels, score and index of the best class; zeros if no score passes. "
+    "There is no NMS: in DeepStream use DeepStream-Yolo's `NvDsInferParseYolo` with `cluster-mode=2`",
+}
+_SSD_MEANINGS = {
+    **_MEANINGS,
+    "boxes": "ymin, xmin, ymax, xmax as fractions of the input, not clipped",
+    "num_detections": "How many boxes were kept, as in TFLite. Unused rows are zeros",
+}
+
+
+def export(experiment: Experiment, folder: Path, deepstream: bool = False) -> None:
+    """Write the engine of an experiment's first trial into a new folder."""
+    require_empty(folder)
+    with shared_lock():
+        _export(experiment, folder, deepstream)
+
+
+def _export(experiment: Experiment, folder: Path, deepstream: bool) -> None:
+    if lists := [x.key for x in AXES if x.label and len(experiment.values(x, experiment.models[0])) > 1]:
+        raise InputError(f"an export is one engine, so {lists[0]} cannot be a list")
+    model = check_model(experiment.models[0])
+    preparer = GraphPreparer(experiment)
+    preparer.check(model)
+    head, thresholds = model.settle(experiment.postprocess, DISPLAY)
+    if not deepstream:
+        plugin = TASKS[model.task].plugin(head, thresholds)
+    elif isinstance(head, Head):
+        plugin = deepstream_plugin(head, thresholds.score)
+    else:
+        raise InputError(f"{model.files.path}: DeepStream-Yolo's output is only for Darknet cfgs")
+    platforms = find_platforms(["tensorrt"])
+    platform, trial = platforms["tensorrt"], expand(experiment, platforms)[0]
+    if reason := reason_to_skip(trial, platform, model.entry.calibration_table is not None):
+        raise InputError(reason)
+    model.require_batches(trial.range.min, trial.range.max)
+    embedded = Embedded(find_plugin_host(platform), plugin)
+    options = replace(trial.build, side_by_side=False)
+    prepared = preparer.prepare(model, trial, platform)
+    spec = EngineSpec(
+        platform, prepared.graph_sha256, trial.precision, trial.range, options, embedded, prepared.calibrator
+    )
+
+    with filled_folder(folder) as temporary, progress("Building the engine"):
+        mismatch = run_in_child(_write_files, (model, spec, embedded, temporary), engine_log(spec))
+        (temporary / "README.md").write_text(describe_export(model, spec, embedded, thresholds), "utf-8")
+    for note in filter(None, (prepared.note, mismatch)):
+        warn(note)
+    if embedded.host == "python":
+        warn(f"without {LIBRARY_NAME} the engine loads only in Python; see `harness doctor`")
+
+
+def _write_files(job: tuple[CheckedModel, EngineSpec, Embedded, Path], report: Reporter) -> str | None:
+    """Return a warning if the engine is not what was asked for."""
+    from harness.backends.tensorrt.library import Library
+
+    model, spec, embedded, folder = job
+    engine, network = build_engine((model.files, spec), report), engine_source(model.files, spec)
+    shutil.copyfile(engine.path, folder / "model.engine")
+    if spec.calibrator and is_intact(Path(spec.calibrator.table)):
+        copy_table(
+            Path(spec.calibrator.table), folder / TABLE, model.input_name, spec.platform.details["tensorrt"]
+        )
+    (folder / "network.onnx").write_bytes(network)
+    (folder / "model.onnx").write_bytes(graph_with_plugin(network, embedded.plugin, spec.platform))
+    if embedded.host == "cpp":
+        shutil.copy(build_host_library(Library("tensorrt").version), folder)
+    if model.names:
+        (folder / "labels.txt").write_text("".join(f"{name}\n" for name in model.names), "utf-8")
+    return engine.mismatch
+
+
+def describe_export(model: CheckedModel, spec: EngineSpec, embedded: Embedded, thresholds: Thresholds) -> str:
+    preprocess, platform, outputs = model.preprocess, spec.platform, embedded.plugin.outputs
+    meanings = _SSD_MEANINGS if embedded.plugin.name == "DetectionPostProcess" else _MEANINGS
+    tensors = [
+        (INPUT, preprocess.shape, "float32", str(preprocess)),
+        *((*item, meanings[item.name]) for item in outputs),
+    ]
+    settings = thresholds_in_use(vars(thresholds)) if len(outputs) > 1 else {"score": thresholds.score}
+    loading = {
+        "cpp": f"Load `{LIBRARY_NAME}` before the engine: with `dlopen`, `ctypes.CDLL` or `LD_PRELOAD`.",
+        "python": "Call `harness.register_plugins()` before loading the engine.",
+    }
+    return "\n".join(
+        [
+            f"# {model.entry.label}",
+            "",
+            f"`model.engine` is {spec.precision}, for TensorRT {platform.details['tensorrt']} "
+            f"on the {platform.device}. It takes {_batches(spec.profile)}. {loading[embedded.host]}",
+            "",
+            "| Tensor | Type | Shape | Content |",
+            "|---|---|---|---|",
+            *(
+                f"| `{name}` | {dtype} | {' x '.join(map(str, ('batch', *shape)))} | {text} |"
+                for name, shape, dtype, text in tensors
+            ),
+            "",
+            f"Built in: {', '.join(f'{key} {value}' for key, value in settings.items())}.",
+            "",
+            "`model.onnx` is the engine's source. Its plugin node holds kernels for compute "
+            f"capability {platform.details['compute_capability']} only. "
+            "`network.onnx` ends at the raw heads and needs no plugin.",
+            "",
+        ]
+    )
+
+
+def _batches(profile: Profile) -> str:
+    if profile.min == profile.max:
+        return f"a batch of {profile.max}"
+    return f"batches of {profile.min} to {profile.max}, and is tuned for {profile.opt}"

@@ -1,0 +1,58 @@
+"""The child process of a worker's trials. It is new for each trial, except within a grid of thresholds."""
+
+import threading
+from dataclasses import replace
+from functools import partial
+
+from harness.results.store import LOG
+from harness.running.trial import DETECTING, TrialInputs, run_trial
+from harness.running.worker import TrialJob
+from harness.support.child import ChildOptions, ChildProcess
+from harness.support.console import Reporter
+from harness.support.errors import HarnessError
+from harness.tasks.boxes.scores import Scores
+
+
+class TrialProcess:
+    def __init__(self, options: ChildOptions) -> None:
+        self._options, self._lock = options, threading.RLock()
+        self._child = ChildProcess(partial(run_trial, tables={}))
+        self._expected: set[str] = set()
+        """The trials whose detections the process holds."""
+        self._alone: set[str] = set()
+        """Those whose shared pass has failed."""
+
+    def run(self, job: TrialJob, inputs: TrialInputs, report: Reporter) -> tuple[Scores, int]:
+        """Return what `run_trial` does, or raise `HarnessError` for a fault that is this trial's own."""
+        identity, steps = job.item.id, list[str]()
+
+        def watch(step: str, done: int, total: int) -> None:
+            steps[:] = [step]
+            report(step, done, total)
+
+        with self._lock:
+            others = {} if identity in self._expected | self._alone else job.others
+            if identity not in self._expected:
+                self.close()
+            self._expected = (self._expected | others.keys()) - {identity}
+            whole = job.timeout.limit("trial_seconds")
+            whole = replace(whole, seconds=whole.seconds * (1 + len(others)))
+            options = replace(self._options, whole=whole, stall=job.timeout.limit("stall_seconds"))
+            try:
+                shared = replace(inputs, others=tuple(others.values()))
+                return self._child.call(shared, inputs.folder / LOG, watch, options)
+            except HarnessError:
+                self.close()
+                if not others or steps != [DETECTING] or options.stop.is_set():
+                    raise
+                self._alone.update([identity, *others])  # Any one's thresholds may have been the cause.
+                return self.run(job, inputs, report)
+            finally:
+                if not self._expected:
+                    self.close()
+
+    def close(self) -> None:
+        """It waits for a trial that is running."""
+        with self._lock:
+            self._expected.clear()
+            self._child.close()

@@ -1,0 +1,1 @@
+"""Errors, files, child processes, the cache and the console."""

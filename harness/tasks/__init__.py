@@ -1,0 +1,1 @@
+"""What a model predicts: preprocessing, decoding and scoring."""

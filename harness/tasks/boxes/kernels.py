@@ -1,0 +1,201 @@
+"""The CUDA programs in `plugins/`, specialised for a model. Each takes `float32` or `float16` input."""
+
+import math
+from dataclasses import replace
+from typing import Literal
+
+from harness.cuda.program import Constant, Launch, Output, Plugin, Program, aligned, literal
+from harness.support.errors import InputError
+from harness.tasks.boxes.head import Head, Thresholds
+from harness.tasks.boxes.ssd import DetectionPostProcess
+from harness.tasks.boxes.table import Column, TableHead
+from harness.tasks.preprocess import Preprocess
+
+InputType = Literal["float32", "float16"]
+
+# These mirror the constants of the same names in the CUDA sources.
+_WARP, _SCAN_THREADS, _SELECT_THREADS, _SCORES_PER_THREAD, _ROWS_PER_WARP = 32, 256, 1024, 16, 4
+_MAX_SCORES = 2**31  # A candidate's index is half of its 64-bit sort key.
+
+
+def preprocess_program(preprocess: Preprocess) -> Program:
+    channels, height, width = preprocess.shape
+    constants: dict[str, Constant] = {
+        "WIDTH": width,
+        "HEIGHT": height,
+        "CHANNELS": channels,
+        "FILL": float(preprocess.fill),
+        "OPENCV": preprocess.interpolation == "opencv",
+        "BGR": preprocess.bgr,
+        "OFFSETS": _listed(*map(float, preprocess.offsets)),
+        "DIVISORS": _listed(*map(float, preprocess.divisors)),
+    }
+    return Program("preprocess.cu", constants, (Launch("preprocess", math.ceil(width * height / 256), 256),))
+
+
+def hold_program(milliseconds: float) -> Program:
+    return Program("hold.cu", {"NANOSECONDS": round(milliseconds * 1e6)}, (Launch("hold", 1, 1),))
+
+
+def yolo_plugin(head: Head, thresholds: Thresholds, dtype: InputType = "float32") -> Plugin:
+    """From raw heads to detections."""
+    constants, blocks = _yolo_constants(head, thresholds)
+    program = Program("yolo.cu", {**constants, "ROWS_ONLY": False}, _launches(blocks))
+    return _plugin("YoloDecode", program, (dtype,) * len(head.grids), _detection_outputs(thresholds))
+
+
+def deepstream_plugin(head: Head, score: float = 0.0, dtype: InputType = "float32") -> Plugin:
+    """From raw heads to DeepStream-Yolo's [batch, boxes, 6], with no NMS."""
+    constants, blocks = _yolo_constants(head, Thresholds(score, multi_label=False))
+    program = Program("yolo.cu", {**constants, "ROWS_ONLY": True}, (Launch("scan", blocks, _SCAN_THREADS),))
+    return _plugin(
+        "YoloDecode", program, (dtype,) * len(head.grids), (Output("output", (head.boxes, 6), "float32"),)
+    )
+
+
+def table_plugin(head: TableHead, thresholds: Thresholds, dtype: InputType = "float32") -> Plugin:
+    """From outputs with a row for each box to detections."""
+
+    def place(column: Column | None) -> str:
+        return _listed(*column, head.width(column.output)) if column else _listed(0, 0, 0)
+
+    levels, first = [], 0
+    for stride, rows, columns in head.levels or [(1, 1, 1)]:
+        levels.append(f"{{{_listed(first, stride, columns)}}}")
+        first += rows * columns
+    thresholds = replace(thresholds, multi_label=False) if head.label else thresholds
+    constants = {
+        **_selection(head.boxes, head.label_limit, thresholds, None),
+        "GEOMETRY_COLUMN": place(head.geometry),
+        "SCORES_COLUMN": place(head.scores),
+        "OBJECTNESS_COLUMN": place(head.objectness),
+        "LABEL_COLUMN": place(head.label),
+        "SCORE_COLUMNS": head.score_columns,
+        "TRANSPOSED": head.transposed,
+        "BOX_FORMAT": head.box_format.upper(),
+        "ACTIVATION": head.activation.upper(),
+        "UNIT_X": float(head.unit[0]),
+        "UNIT_Y": float(head.unit[1]),
+        "LEVEL_LIST": _listed(*levels),
+    }
+    program = Program("table.cu", constants, _launches(math.ceil(head.boxes / _WARP)))
+    return _plugin("TableDecode", program, (dtype,) * len(head.shapes), _detection_outputs(thresholds))
+
+
+def nms_plugin(
+    boxes: int,
+    classes: int,
+    thresholds: Thresholds,
+    diou_beta: float | None = None,
+    dtype: InputType = "float32",
+) -> Plugin:
+    """From corners [batch, boxes, 4] and scores [batch, boxes, classes] to detections."""
+    constants = {**_selection(boxes, classes, thresholds, diou_beta), "COLUMNS": classes}
+    program = Program("nms.cu", constants, _launches(_table_blocks(boxes, classes, thresholds)))
+    return _plugin("NMS", program, (dtype, dtype), _detection_outputs(thresholds))
+
+
+def detection_postprocess_plugin(
+    op: DetectionPostProcess, boxes: int, columns: int, encoding_size: int = 4, dtype: InputType = "float32"
+) -> Plugin:
+    """From encodings [batch, boxes, size], scores [batch, boxes, columns] and float32 anchors [boxes, 4]."""
+    op.check_shapes(encoding_size, columns)
+    constants = {
+        **_selection(boxes, op.num_classes, op.thresholds, None),
+        **{name.upper(): float(getattr(op, name)) for name in ("y_scale", "x_scale", "h_scale", "w_scale")},
+        "CLASS_MAJOR": op.use_regular_nms,
+        "CLASS_LIMIT": op.class_limit or 0,
+        "CLASSES_PER_DETECTION": op.rows_per_detection,
+        "COLUMNS": columns,
+        "ENCODING_SIZE": encoding_size,
+    }
+    program = Program(
+        "detection_postprocess.cu", constants, _launches(_table_blocks(boxes, columns, op.thresholds))
+    )
+    shapes = {"boxes": (op.rows, 4), "classes": (op.rows,), "scores": (op.rows,), "num_detections": ()}
+    outputs = tuple(Output(name, shape, "float32") for name, shape in shapes.items())
+    return _plugin("DetectionPostProcess", program, (dtype, dtype, "float32"), outputs)
+
+
+def _listed(*values: Constant) -> str:
+    return ", ".join(map(literal, values))
+
+
+def _yolo_constants(head: Head, thresholds: Thresholds) -> tuple[dict[str, Constant], int]:
+    planes, blocks, boxes = [], 0, 0
+    for index, grid in enumerate(head.grids):
+        cells = grid.rows * grid.columns
+        for slot, anchor in enumerate(grid.anchors):
+            layout: tuple[Constant, ...] = (
+                grid.kind.upper(),
+                blocks,
+                index,
+                boxes,
+                slot,
+                len(grid.anchors),
+                cells,
+                grid.columns,
+            )
+            sizes = map(float, (grid.cell_width, grid.cell_height, *anchor, grid.scale_xy, grid.to_centre))
+            planes.append(f"{{{_listed(*layout, *sizes)}}}")
+            blocks += math.ceil(cells / _WARP)
+        boxes += grid.boxes
+    return {
+        **_selection(boxes, head.classes, thresholds, head.diou_beta),
+        "PLANE_LIST": ", ".join(planes),
+    }, blocks
+
+
+def _selection(
+    boxes: int, classes: int, thresholds: Thresholds, diou_beta: float | None
+) -> dict[str, Constant]:
+    if boxes * (classes + 1) > _MAX_SCORES:
+        raise InputError(
+            f"{boxes} boxes of {classes} classes are too many: an image may have {_MAX_SCORES} scores"
+        )
+    keys = boxes * (classes if thresholds.multi_label else 1)
+    return {
+        "WORKSPACE_BYTES": aligned(32 + 16 * boxes + 24 * thresholds.max_detections + 8 * keys),
+        "BOXES": boxes,
+        "CLASSES": classes,
+        "MAX_DETECTIONS": thresholds.max_detections,
+        "SCORE_THRESHOLD": float(thresholds.score),
+        "IOU_THRESHOLD": float(thresholds.iou),
+        "MULTI_LABEL": thresholds.multi_label,
+        "CLASS_AGNOSTIC": thresholds.class_agnostic,
+        "CLASS_MAJOR": False,
+        "CLASS_LIMIT": 0,
+        "DIOU": diou_beta is not None,
+        "DIOU_BETA": float(diou_beta or 0),
+    }
+
+
+def _table_blocks(boxes: int, columns: int, thresholds: Thresholds) -> int:
+    if thresholds.multi_label:
+        return math.ceil(boxes * columns / (_SCAN_THREADS * _SCORES_PER_THREAD))
+    return math.ceil(boxes / (_SCAN_THREADS // _WARP * _ROWS_PER_WARP))
+
+
+def _launches(scan_blocks: int) -> tuple[Launch, ...]:
+    return (
+        Launch("reset", 1, 1),
+        Launch("scan", scan_blocks, _SCAN_THREADS),
+        Launch("select_boxes", 1, _SELECT_THREADS),
+    )
+
+
+def _detection_outputs(thresholds: Thresholds) -> tuple[Output, ...]:
+    rows = thresholds.max_detections
+    return (
+        Output("counts", (1,), "int32"),
+        Output("boxes", (rows, 4), "float32"),
+        Output("scores", (rows,), "float32"),
+        Output("classes", (rows,), "int32"),
+    )
+
+
+def _plugin(name: str, program: Program, inputs: tuple[str, ...], outputs: tuple[Output, ...]) -> Plugin:
+    element = {"float32": "float", "float16": "Half"}[inputs[0]]
+    constants = {**program.constants, "INPUTS": len(inputs), "OUTPUTS": len(outputs), "Input": element}
+    complete = Program(program.file, constants, program.launches)
+    return Plugin(name, complete, inputs, outputs, int(constants["WORKSPACE_BYTES"]))

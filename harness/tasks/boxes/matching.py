@@ -1,0 +1,164 @@
+"""Which detections hit an object, by COCO's rules. Every figure of accuracy comes from this one matching."""
+
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from harness.data.annotations import Annotations
+
+IOUS = np.linspace(0.5, 0.95, 10)
+MOST = 100
+"""Detections of one class in one image that count."""
+_ANY_AREA = (0, 1e10)
+_SIZES = {"small": (0, 32**2), "medium": (32**2, 96**2), "large": (96**2, 1e10)}
+"""Areas in square pixels. Both ends belong to a size."""
+_PAIRS_AT_ONCE = 1 << 16
+"""So few stay in the processor's cache."""
+
+Indices = NDArray[np.intp]
+Flags = NDArray[np.bool_]
+Reals = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Matches:
+    """The detections that count, by class and then by falling score. Classes are numbered in id order."""
+
+    images: int
+    image: Indices
+    label: Indices
+    score: Reals
+    hit: Flags
+    """At each of `IOUS`."""
+    ignored: Flags
+    """It lies on a crowd, or is of another size, so it is neither right nor wrong."""
+    object_image: Indices
+    object_label: Indices
+    rank: Indices = field(default_factory=lambda: np.zeros(0, np.intp))
+    """Its place among the detections of its image and class, from 0."""
+    by_size: dict[str, "Matches"] = field(default_factory=dict)
+    """The same, when only the small, the medium or the large objects count."""
+
+
+class _Objects(NamedTuple):
+    """In the order of their `group`, which is a number for each class in each image."""
+
+    group: Indices
+    box: Reals
+    area: Reals
+    crowd: Flags
+
+
+class _Pairs(NamedTuple):
+    """Detections and objects of one group that overlap by half."""
+
+    detection: Indices
+    object: Indices
+    iou: Reals
+
+
+def match(annotations: Annotations, detections: Reals) -> Matches:
+    """Take rows of image position, x, y, width, height, score and category code.
+
+    Rows of a category that the annotations lack are ignored.
+    """
+    images, objects = len(annotations.images), _objects(annotations)
+    rows, group, rank = _ranked(detections, np.array([*annotations.category_codes().values()]), images)
+    pairs = _close_pairs(detections, rows, group, objects)
+    paired, places = np.unique(pairs.detection, return_inverse=True)
+    pairs = pairs._replace(detection=places)  # Most detections are near no object, and need no turn.
+    label, image = np.divmod(group, images)
+    score, area = detections[:, 5][rows], (detections[:, 3] * detections[:, 4])[rows]
+
+    def within(low: float, high: float) -> Matches:
+        counted = ~objects.crowd & (objects.area >= low) & (objects.area <= high)
+        relevant = (inside := (area >= low) & (area <= high)).copy()
+        hit, ignored = _greedy(pairs, rank[paired], counted, objects.crowd)
+        ignored |= ~inside[paired, None] & ~hit
+        relevant[paired] = shown = ~ignored.all(axis=1) | inside[paired]
+        (kept,) = np.nonzero(relevant)
+        flags = np.zeros((2, len(kept), len(IOUS)), np.bool_)
+        flags[:, np.searchsorted(kept, paired[shown])] = hit[shown], ignored[shown]
+        object_label, object_image = np.divmod(objects.group[counted], images)
+        columns = image[kept], label[kept], score[kept], flags[0], flags[1]
+        return Matches(images, *columns, object_image, object_label, rank[kept])
+
+    return replace(within(*_ANY_AREA), by_size={name: within(*ends) for name, ends in _SIZES.items()})
+
+
+def _objects(annotations: Annotations) -> _Objects:
+    labels = {category: label for label, category in enumerate(sorted(annotations.categories))}
+    positions, records = annotations.positions(), annotations.boxes
+    group = np.array(
+        [labels[x["category_id"]] * len(positions) + positions[x["image_id"]] for x in records], np.intp
+    )
+    box = np.array([x["bbox"] for x in records], np.float64).reshape(-1, 4)
+    area = np.array([x.get("area") for x in records], np.float64)
+    area = np.where(np.isnan(area), box[:, 2] * box[:, 3], area)
+    crowd = np.array([bool(x.get("iscrowd")) for x in records], np.bool_)
+    order = np.argsort(group, kind="stable")
+    return _Objects(group[order], box[order], area[order], crowd[order])
+
+
+def _ranked(detections: Reals, codes: Reals, images: int) -> tuple[Indices, Indices, Indices]:
+    """Return the rows that count, their groups and their ranks. Ties go to the earlier image, then row."""
+    (rows,) = np.nonzero(np.isin(detections[:, 6], codes))
+    label = np.searchsorted(codes, detections[rows, 6])
+    group = label * images + detections[rows, 0].astype(np.intp)
+    order = np.lexsort((group, -detections[rows, 5], label.astype(np.min_scalar_type(len(codes)))))
+    rows, group, rank = rows[order], group[order], np.empty_like(rows)
+    by_group = np.argsort(group, kind="stable")
+    rank[by_group] = _places(group[by_group])
+    return rows[rank < MOST], group[rank < MOST], rank[rank < MOST]
+
+
+def _places(groups: Indices) -> Indices:
+    """Return each item's place within its group, for groups whose items stand together."""
+    index = np.arange(len(groups))
+    return index - np.maximum.accumulate(np.where(np.diff(groups, prepend=-1) != 0, index, 0))
+
+
+def _close_pairs(detections: Reals, rows: Indices, groups: Indices, objects: _Objects) -> _Pairs:
+    known, starts, sizes = np.unique(objects.group, return_index=True, return_counts=True)
+    (near,) = np.nonzero(np.isin(groups, known))
+    place = np.searchsorted(known, groups[near])
+    first, counts = starts[place], sizes[place]
+    theirs, parts = np.ascontiguousarray(objects.box.T), []
+    for chunk in np.array_split(np.arange(len(near)), counts.sum() // _PAIRS_AT_ONCE + 1):
+        mine = np.ascontiguousarray(detections[rows[near[chunk]], 1:5].T)
+        i = np.repeat(np.arange(len(chunk)), counts[chunk])
+        j, common = first[chunk][i] + _places(i), np.ones(len(i))
+        for axis in (0, 1):  # The first already rules out most pairs.
+            a, b = mine[axis][i], theirs[axis][j]
+            side = np.minimum(a + mine[axis + 2][i], b + theirs[axis + 2][j]) - np.maximum(a, b)
+            (meeting,) = np.nonzero(side > 0)
+            i, j, common = i[meeting], j[meeting], common[meeting] * side[meeting]
+        area = (mine[2] * mine[3])[i]
+        union = np.where(objects.crowd[j], area, area + theirs[2][j] * theirs[3][j] - common)
+        iou = np.divide(common, union, out=np.zeros_like(common), where=common > 0)
+        parts.append([column[iou >= IOUS[0]] for column in (near[chunk][i], j, iou)])
+    return _Pairs(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _greedy(pairs: _Pairs, rank: Indices, counted: Flags, crowd: Flags) -> tuple[Flags, Flags]:
+    """Return at which IoUs each detection takes an object that counts, and at which one that does not.
+
+    In turn, each takes the nearest free object that counts, or else the nearest other. A crowd stays free.
+    The detections of one rank in all groups go together.
+    """
+    hit, ignored = np.zeros((2, len(rank), len(IOUS)), np.bool_)
+    taken = np.zeros((len(counted), len(IOUS)), np.bool_)
+    order = np.lexsort((pairs.iou, counted[pairs.object], pairs.detection, rank[pairs.detection]))
+    turns = np.flatnonzero(np.diff(rank[pairs.detection[order]])) + 1
+    for turn in filter(len, np.split(order, turns)):
+        mine, theirs = pairs.detection[turn], pairs.object[turn]
+        free = (pairs.iou[turn, None] >= IOUS) & ~taken[theirs]
+        choices = np.where(free, np.arange(len(turn), dtype=np.int32)[:, None], -1)
+        best = np.maximum.reduceat(choices, np.flatnonzero(_places(mine) == 0))
+        chosen, level = best[best >= 0], np.nonzero(best >= 0)[1]
+        hit[mine[chosen], level] = counted[theirs[chosen]]
+        ignored[mine[chosen], level] = ~counted[theirs[chosen]]
+        taken[theirs[chosen], level] = ~crowd[theirs[chosen]]
+    return hit, ignored

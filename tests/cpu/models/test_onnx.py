@@ -1,0 +1,285 @@
+"""ONNX exports: layouts, preprocessing, inputs and files."""
+
+import json
+
+import cv2
+import numpy as np
+import onnx
+import onnxruntime
+import PIL.Image
+import pytest
+
+import harness
+from harness import InputError
+from harness.experiment.loading import load_experiment
+from harness.models.formats import load_model
+from harness.models.model import ModelFiles
+from harness.passes.fp16 import fp16_from_fp32
+from harness.passes.precisions import graph_at_precision
+from harness.planning.inputs import import_checked
+from harness.tasks.boxes.postprocess import Choices, detections_from_outputs, settle
+from harness.tasks.preprocess import Size, image_boxes, tensor_from_image
+from tests.onnx_models import (
+    FORMS,
+    HEIGHT,
+    OBJECTS,
+    WIDTH,
+    constant_export,
+    parse,
+    planted,
+    save,
+    tiny_end2end,
+)
+from tests.support import cli, run_graph, small_experiment
+
+IMAGES = np.random.default_rng(0).random((3, 3, HEIGHT, WIDTH), np.float32)
+POOLED = "p = AveragePool<kernel_shape=[8,8], strides=[8,8]>({}) c = Conv(p, w) y = Reshape(c, rows)"
+POOLED_CONSTANTS = {"w": np.random.default_rng(0).normal(0, 1, (6, 3, 1, 1)), "rows": [0, -1, 6]}
+
+
+def load(source, folder, **settings):
+    return load_model(ModelFiles(save(source, folder), **settings))
+
+
+def detections(model):
+    head, thresholds = settle(model.head, model.postprocess, Choices(iou=0.6), Choices())
+    return detections_from_outputs([raw[2] for raw in run_graph(model.graph, IMAGES)], head, thresholds)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_each_layout_finds_the_planted_objects(form, tmp_path):
+    layout = form.split()[0]
+    found = detections(load(constant_export(planted(form)), tmp_path, layout=layout))
+    expected = OBJECTS if layout in ("end2end", "detr", "rtdetr") else OBJECTS[::2]
+    boxes, scores, classes = zip(*expected, strict=True)
+    np.testing.assert_allclose(found.boxes, boxes, atol=1e-4)
+    np.testing.assert_allclose(found.scores, scores, atol=1e-6)
+    assert found.classes.tolist() == list(classes)
+
+
+def test_yolox_may_be_decoded_already(tmp_path):
+    table = planted("yolov5")["output0"]
+    source = constant_export({"t": np.log(table + 1e-20)})
+    source.graph.node.append(onnx.helper.make_node("Exp", ["t"], ["y"]))
+    source.graph.output[0].name = "y"
+    found = detections(load(source, tmp_path, layout="yolox"))
+    np.testing.assert_allclose(found.boxes, [box for box, _, _ in OBJECTS[::2]], atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("form", "metadata", "outcome"),
+    [
+        ("yolov5", {}, "yolov5"),
+        ("yolov8", {}, "yolov8"),
+        ("rtdetr deployed", {}, "rtdetr"),
+        ("end2end", {"end2end": "True"}, "end2end"),
+        ("rtdetr labels", {"head": "RTDETRDecoder"}, "rtdetr"),
+        ("end2end", {}, None),
+        ("rtdetr", {}, None),
+    ],
+)
+def test_a_layout_is_inferred_only_where_it_is_plain(form, metadata, outcome, tmp_path):
+    source = constant_export(planted(form), metadata=metadata)
+    if outcome:
+        assert load(source, tmp_path) == load(source, tmp_path, layout=outcome)
+    else:
+        candidates = "deepstream, end2end" if form == "end2end" else "detr, rtdetr"
+        with pytest.raises(InputError, match=f"model.onnx: .*set `layout` to one of: {candidates}"):
+            load(source, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("form", "layout", "metadata", "message"),
+    [
+        ("yolov5", "yolox", {}, "378 boxes are not the cells"),
+        ("yolov5", "deepstream", {}, "too many or too few columns"),
+        ("yolov8", "detr", {}, "do not fit the layout detr"),
+        ("yolov8", "yolov8", {"task": "pose"}, "the task 'pose'"),
+        ("yolov8", "yolov8", {"names": "{0: 'a'}"}, "it names 1 classes"),
+    ],
+)
+def test_a_wrong_layout_is_refused(form, layout, metadata, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        load(constant_export(planted(form), metadata=metadata), tmp_path, layout=layout)
+
+
+def test_a_layout_that_looks_wrong_is_pointed_out(tmp_path, capsys):
+    table = np.zeros((8400, 9))
+    with pytest.raises(InputError, match="9 boxes of 8400 columns"):
+        load(constant_export({"y": table}, inputs="float[1,3,640,640] x"), tmp_path, layout="yolov8")
+    load(constant_export(planted("yolov8")), tmp_path, layout="yolov5")
+    assert "read with the layout yolov5, but it looks like yolov8" in capsys.readouterr().err
+
+
+def test_outputs_need_not_depend_on_the_image(tmp_path):
+    source = parse("y = Identity(t)", t=planted("end2end")["output0"][None])
+    model = load(source, tmp_path, layout="end2end")
+    assert detections(model).classes.tolist() == [2, 2, 0]
+    assert run_graph(graph_at_precision(model.graph, "fp16"), IMAGES)[0].shape == (3, 100, 6)
+
+
+def usual_input(image, layout):
+    """Return what each project's own code feeds, and how it maps a box back: a gain and a corner."""
+    if "detr" in layout:
+        pixels = cv2.resize(image, (WIDTH, HEIGHT)) / 255
+        pixels = (pixels - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225) if layout == "detr" else pixels
+        return pixels, np.divide((WIDTH, HEIGHT), image.shape[1::-1]), (0, 0)
+    gain = min(HEIGHT / image.shape[0], WIDTH / image.shape[1])
+    height, width = ((int if layout == "yolox" else round)(side * gain) for side in image.shape[:2])
+    left, top = (
+        (0, 0)
+        if layout == "yolox"
+        else (round((WIDTH - width) / 2 - 0.1), round((HEIGHT - height) / 2 - 0.1))
+    )
+    canvas = np.full((HEIGHT, WIDTH, 3), 114.0)
+    canvas[top : top + height, left : left + width] = cv2.resize(image, (width, height))
+    return canvas[..., ::-1] if layout == "yolox" else canvas / 255, (gain, gain), (left, top)
+
+
+@pytest.mark.parametrize("shape", [(333, 281), (53, 200), (30, 41)])
+@pytest.mark.parametrize("layout", [form for form in FORMS if " " not in form])
+def test_usual_preprocessing_agrees_with_opencv(layout, shape, tmp_path):
+    preprocess = load(constant_export(planted(layout)), tmp_path, layout=layout).preprocess
+    image = np.random.default_rng(0).integers(0, 256, (*shape, 3), np.uint8)
+    expected, gain, corner = usual_input(image, layout)
+    levels = np.abs(tensor_from_image(image, preprocess).transpose(1, 2, 0) - expected) * preprocess.divisors
+    assert levels.max() < 1.01 and levels.mean() < 0.2  # OpenCV works in fixed point.
+    box = np.float32([[*(np.multiply(gain, (5, 6)) + corner), *(np.multiply(gain, (25, 20)) + corner)]])
+    np.testing.assert_allclose(image_boxes(box, preprocess, *shape[::-1]), [[5, 6, 20, 14]], atol=1e-4)
+
+
+def test_the_yaml_overrides_preprocessing(tmp_path):
+    entry = {"path": save(constant_export(planted("yolov8")), tmp_path)}
+    changes = {"scale": 0.5, "offsets": [1, 2, 3], "color": "BGR", "place": "top-left", "fill": 9}
+    preprocess = import_checked(load_experiment({"models": {**entry, "preprocess": changes}}).models[0])[
+        1
+    ].preprocess
+    tensor = tensor_from_image(np.full((10, 10, 3), (11, 22, 33), np.uint8), preprocess)
+    assert (tensor[:, 0, 0].tolist(), tensor[:, 0, -1].tolist()) == ([16, 10, 4], [4, 3.5, 3])
+    with pytest.raises(InputError, match=r"3 channel.*cannot be grey"):
+        import_checked(load_experiment({"models": {**entry, "preprocess": {"color": "gray"}}}).models[0])
+
+
+def test_a_registered_layout_runs_a_sweep(tmp_path):
+    tables = planted("rtdetr deployed")
+    path = save(
+        constant_export({"where": tables["boxes"], "what": planted("rtdetr scores")["output0"][:, 4:7]}),
+        tmp_path,
+    )
+    harness.register_layout("mine", harness.Layout(boxes=("where", 0), scores=(1, 0)))
+    experiment = small_experiment(models=[{"path": path, "layout": "mine"}], sweep={"batch": 2})
+    assert harness.run(experiment, tmp_path / "out", report=False)["status"].to_list() == ["ok"]
+    assert detections(import_checked(load_experiment(experiment).models[0])[1]).classes.tolist() == [2, 0]
+    with pytest.raises(InputError, match="did you mean 'mine'"):
+        harness.run(small_experiment(models=[{"path": path, "layout": "mime"}]), tmp_path / "out")
+    with pytest.raises(InputError, match="box_format"):
+        harness.Layout((0, 0), (0, 4), box_format="xywh")
+
+
+def test_detect_maps_boxes_to_the_image(tmp_path):
+    PIL.Image.new("RGB", (2 * WIDTH, 100)).save(tmp_path / "a.png")  # It lies 7 pixels from the top.
+    path = save(constant_export(planted("deepstream")), tmp_path)
+    found = json.loads(
+        cli("detect", path, tmp_path / "a.png", "--layout", "deepstream", "--format", "json").stdout
+    )
+    assert [(item["class"], item["bbox"]) for item in found] == [(2, [20, 26, 80, 48]), (0, [120, 2, 60, 44])]
+
+
+def test_a_label_beyond_the_known_classes_fails_the_trial(tmp_path):
+    path = save(constant_export(planted("end2end")), tmp_path)
+    experiment = small_experiment(models=[{"path": path, "layout": "end2end", "category_ids": [1, 2]}])
+    assert (
+        "found class 2, but only 2 classes"
+        in harness.run(experiment, tmp_path / "out", report=False)["error"][0]
+    )
+
+
+def test_decoding_stays_in_fp32(tmp_path):
+    model = load(tiny_end2end(), tmp_path, layout="end2end")
+    (half,), (full,) = (run_graph(graph_at_precision(model.graph, item), IMAGES) for item in ("fp16", "fp32"))
+    np.testing.assert_allclose(half[:, 0], full[:, 0], atol=0.01)  # FP16 has steps of 4 at these coordinates.
+    original = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    np.testing.assert_allclose(full[2:], original.run(None, {"x": IMAGES[2:]})[0], atol=1e-3)
+
+
+def test_fp16_exports_and_external_data_load(tmp_path):
+    source = parse(POOLED.format("x"), **POOLED_CONSTANTS)
+    (expected,) = run_graph(load(source, tmp_path, layout="end2end").graph, IMAGES)
+    halves = {**POOLED_CONSTANTS, "w": POOLED_CONSTANTS["w"].astype(np.float16)}
+    half = parse(POOLED.format("x"), f"float16[1,3,{HEIGHT},{WIDTH}] x", "float16[] y", **halves)
+    for variant in (half, fp16_from_fp32(source)):
+        np.testing.assert_allclose(
+            run_graph(load(variant, tmp_path, layout="end2end").graph, IMAGES)[0], expected, atol=2e-3
+        )
+    path = save(source, tmp_path, save_as_external_data=True, location="model.data", size_threshold=0)
+    np.testing.assert_array_equal(
+        run_graph(load_model(ModelFiles(path, layout="end2end")).graph, IMAGES)[0], expected
+    )
+    (tmp_path / "model.data").write_bytes(b"short")
+    with pytest.raises(InputError, match=r"model.onnx: .*(external data|cut short)"):
+        load_model(ModelFiles(path))
+    (tmp_path / "model.data").unlink()
+    with pytest.raises(InputError, match=r"model.onnx: its external data.*model.data"):
+        load_model(ModelFiles(path))
+
+
+def test_other_inputs(tmp_path):
+    (expected,) = run_graph(
+        load(parse(POOLED.format("x"), **POOLED_CONSTANTS), tmp_path, layout="end2end").graph, IMAGES
+    )
+    body = "f = Cast<to=1>(x) t = Transpose<perm=[0,3,1,2]>(f) " + POOLED.format("t").replace("y =", "r =")
+    body += " s = Cast<to=1>(orig_target_sizes) u = Tile(s, three) m = Mul(r, u) k = Cast<to=1>(pixel_mask) "
+    body += "n = ReduceMean<axes=[1,2]>(k) y = Mul(m, n)"
+    inputs = "uint8[N,H,W,3] x, int64[N,2] orig_target_sizes, int64[N,H,W] pixel_mask"
+    model = load(
+        parse(body, inputs, three=[1, 3], **POOLED_CONSTANTS),
+        tmp_path,
+        layout="end2end",
+        size=Size(WIDTH, HEIGHT),
+    )
+    assert model.preprocess.divisors == (1, 1, 1)
+    np.testing.assert_allclose(run_graph(model.graph, IMAGES)[0], expected * ((WIDTH, HEIGHT) * 3), 1e-5)
+    with pytest.raises(InputError, match="'state' is not an image"):
+        load(parse("y = Add(x, state)", "float[1,3,8,8] x, float[1] state"), tmp_path)
+    with pytest.raises(InputError, match="exported for 96x64, so it cannot run at 64x64"):
+        load(parse(POOLED.format("x"), **POOLED_CONSTANTS), tmp_path, size=Size(64, 64))
+
+
+@pytest.mark.parametrize(
+    ("batch", "step", "fixed"),
+    [
+        (1, "Trilu(x)", (1, "its Trilu 't' has no rule")),
+        (2, "Relu(x)", (2, "exported for a batch of 2")),
+        ("N", "Trilu(x)", None),
+        ("N", "Hardmax<axis=0>(x)", (1, "declared dynamic, a batch gives other results")),
+    ],
+)
+def test_a_batch_that_cannot_be_shown_is_refused_before_any_build(batch, step, fixed, tmp_path, empty_cache):
+    source = parse(
+        f"t = {step} " + POOLED.format("t"), f"float[{batch},3,{HEIGHT},{WIDTH}] x", **POOLED_CONSTANTS
+    )
+    models = [{"path": save(source, tmp_path), "layout": "end2end", "category_ids": list(range(9))}]
+    if fixed:
+        with pytest.raises(
+            InputError, match=f"model.onnx: it runs only at batch {fixed[0]}, not 3: .*{fixed[1]}"
+        ):
+            harness.run(small_experiment(models=models, sweep={"batch": [fixed[0], 3]}), tmp_path / "out")
+        assert not (empty_cache / "engines").exists()
+    experiment = small_experiment(models=models, sweep={"batch": fixed[0] if fixed else 3})
+    assert harness.run(experiment, tmp_path / "out", report=False)["status"].to_list() == ["ok"]
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("y = Zeta(x)", r"unknown operator Zeta \(node 'y'\)"),
+        ("y = custom.EfficientNMS_TRT(x)", "unknown operator custom.EfficientNMS_TRT .*without NMS"),
+        ("q = QuantizeLinear(x, s) y = DequantizeLinear(q, s)", "is quantised"),
+        ("y = Relu(absent)", "'absent' is used before"),
+        ("y = Reshape(x, shape)", "the Reshape 'y' is not valid"),
+        ("y = Relu(x)", "fit none of the layouts"),
+    ],
+)
+def test_bad_graph(body, message, tmp_path):
+    with pytest.raises(InputError, match=f"model.onnx: .*{message}"):
+        load(parse(body, s=np.float32(1), shape=[1, 7, 6]), tmp_path)

@@ -1,0 +1,93 @@
+"""Builds share a process, and a grid of thresholds shares a pass. A fault still costs only its own trial."""
+
+import json
+
+import polars as pl
+import pytest
+
+import harness
+from harness.experiment.loading import load_experiment
+from harness.planning.sweep import expand
+from harness.running.grids import passes
+from tests import traced
+from tests.onnx_models import constant_export, planted, save
+from tests.processes import Run, written
+from tests.support import SSD_FILES, small_experiment
+
+
+def run_traced(folder, faults=None, **changes):
+    experiment = small_experiment(**changes)
+    experiment["sweep"]["backend"] = "traced"
+    options = "--out", folder / "out", "--no-report", "--format", "json"
+    with Run(written(folder, experiment), *options, environment=traced.environment(folder, faults)) as run:
+        return json.loads(run.finish(1 if faults else 0))
+
+
+def log_of(folder, row):
+    return (folder / "out/trials" / row["trial"] / "log.txt").read_text()
+
+
+def test_one_builder_serves_until_it_crashes_hangs_or_fails(tmp_path, empty_cache):
+    faults = {"build 3": "crash", "build 5": "hang", "build 6": "error"}
+    rows = run_traced(tmp_path, faults, sweep={"batch": [1, 2, 3, 4, 5, 6, 7]}, timeout={"build_seconds": 15})
+    assert [process for _, process in traced.events(tmp_path, "build")] == [0, 0, 0, 1, 1, 2, 3]
+    assert [row["batch"] for row in rows if row["status"] == "ok"] == [1, 2, 4, 7]
+    for batch, cause in ((3, "signal 11"), (5, "timeout.build_seconds"), (6, "it does not fit")):
+        assert cause in rows[batch - 1]["error"] and cause in log_of(tmp_path, rows[batch - 1])
+    assert (empty_cache / f"engines/{rows[1]['engine']}.log").read_text() == "traced build 2\n"
+    assert [event[:4] for event, _ in traced.events(tmp_path, ("build", "open"))] == ["buil"] * 7 + [
+        "open"
+    ] * 4
+
+
+def test_a_grid_has_one_process_and_one_pass_for_each_engine(tmp_path):
+    rows = run_traced(tmp_path, postprocess={"score": [0.1, 0.5, 0.9]}, sweep={"batch": [1, 3]})
+    assert traced.events(tmp_path, "pass") == [("pass [0.1, 0.5, 0.9]", 0), ("pass [0.1, 0.5, 0.9]", 1)]
+    assert [process for _, process in traced.events(tmp_path, "open")] == [0, 0, 0, 1, 1, 1]
+    assert len({row["latency_p50_ms"] for row in rows}) == 6
+    assert log_of(tmp_path, rows[1]) == "traced open 0.5\n"
+
+    (tmp_path / "trace").unlink()
+    run_traced(tmp_path, postprocess={"score": [0.1, 0.2, 0.5, 0.6]})
+    assert traced.events(tmp_path, "pass") == [("pass [0.2, 0.6]", 0)]
+
+
+@pytest.mark.parametrize(
+    ("fault", "expected"),
+    [
+        ("open 0.2", ["pass [0.1, 0.2, 0.3, 0.4]", "pass [0.3, 0.4]"]),
+        ("select 0.2", ["pass [0.1, 0.2, 0.3, 0.4]", "pass [0.1]", "pass [0.2]", "pass [0.3]", "pass [0.4]"]),
+    ],
+)
+def test_a_crash_in_a_grid_costs_one_trial(fault, expected, tmp_path):
+    rows = run_traced(tmp_path, {fault: "crash"}, postprocess={"score": [0.1, 0.2, 0.3, 0.4]})
+    assert [row["status"] for row in rows] == ["ok", "failed", "ok", "ok"]
+    assert [event for event, _ in traced.events(tmp_path, "pass")] == expected
+
+
+@pytest.mark.parametrize("kind", ["yolo", "table", "ssd"])
+def test_the_last_of_a_grid_stores_what_it_would_alone(kind, tmp_path):
+    export = save(constant_export(planted("yolov5")), tmp_path)
+    model = {
+        "yolo": {"name": "shapes-tiny"},
+        "table": {"path": export, "layout": "yolov5", "category_ids": [1, 2, 3, 4, 5]},
+        "ssd": {"path": SSD_FILES / "mobiledet.pb"},
+    }[kind]
+    grid = {"score": [0.3, 0.01], "max_detections": [1, 50], "class_agnostic": [True, False]}
+    stored = []
+    for name, postprocess in (("grid", grid), ("alone", {key: values[-1] for key, values in grid.items()})):
+        experiment = small_experiment(models=model, postprocess=postprocess, sweep={"batch": 3})
+        rows = harness.run(experiment, tmp_path / name, report=False)
+        assert set(rows["status"]) == {"ok"}
+        trial = tmp_path / name / "trials" / rows["trial"][-1]
+        detections = pl.read_parquet(trial / "detections.parquet").rows()
+        stored.append((trial.name, detections, (trial / "accuracy.json").read_text()))
+    assert stored[0] == stored[1] and len(stored[0][1]) > 10
+
+
+def test_a_pass_serves_no_more_trials_than_memory_allows():
+    grid = {"score": [0.1, 0.2, 0.3, 0.4, 0.5], "max_detections": 1000}
+    trials = expand(load_experiment(small_experiment(postprocess=grid, sweep={"batch": [1, 2]})), {})
+    assert list(passes(range(10), trials, 5000).values()) == [5, 0, 0, 0, 0] * 2
+    assert passes([0, 2, 3, 4, 5], trials, 20_000) == {0: 2, 2: 0, 3: 2, 4: 0, 5: 1}
+    assert set(passes(range(10), trials, 100_000).values()) == {1}

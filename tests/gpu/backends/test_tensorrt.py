@@ -1,0 +1,48 @@
+import pytest
+
+import harness
+from tests.support import small_experiment
+
+COMMON = {"dataset": "shapes", "build": {"optimization_level": 0, "workspace_mib": 512, "jobs": 3}}
+
+
+@pytest.fixture
+def cpu_ap(tensorrt, tmp_path):
+    return harness.run(small_experiment(**COMMON), tmp_path / "cpu", report=False)["ap"][0]
+
+
+def on_gpu(folder, **sweep):
+    experiment = small_experiment(sweep={"backend": "auto", "plugins": "attached", **sweep}, **COMMON)
+    return harness.run(experiment, folder, report=False).to_dicts()
+
+
+def test_engines_score_like_the_cpu(tensorrt, cpu_ap, tmp_path):
+    precisions = ["fp32", "fp16", "tf32"] if tensorrt.has_tf32 else ["fp32", "fp16"]
+    rows = on_gpu(tmp_path / "gpu", precision=precisions, batch=[1, 7], profile="dynamic")
+    for row in rows:
+        assert (row["status"], row["backend"], row["timer"]) == ("ok", "tensorrt", "cuda_events"), row[
+            "error"
+        ]
+        assert row["ap"] == pytest.approx(cpu_ap, abs=1e-4 if row["precision"] == "fp32" else 0.003)
+        assert (
+            min(row[name] for name in ("latency_p50_ms", "network_ms", "postprocess_ms", "end_to_end_ms")) > 0
+        )
+    assert len({row["engine"] for row in rows}) == len(precisions)
+
+
+def test_a_damaged_timing_cache_is_replaced(empty_cache, cpu_ap, tmp_path):
+    on_gpu(tmp_path / "gpu", batch=2)
+    (timings,) = empty_cache.glob("timing/*.cache")
+    timings.write_bytes(b"junk" * 100)
+    assert on_gpu(tmp_path / "gpu", batch=3)[0]["ap"] == pytest.approx(cpu_ap, abs=1e-4)
+    assert not timings.read_bytes().startswith(b"junk")
+
+
+def test_thresholds_share_an_engine_and_build_keys_do_not(tensorrt, tmp_path):
+    grid = {"postprocess": {"score": [0.001, 0.9]}}
+    cpu = harness.run(small_experiment(**grid), tmp_path / "cpu", report=False)["ap"].to_list()
+    build = {"optimization_level": 0, "workspace_mib": [256, 384], "jobs": 2}
+    sweep = {"backend": "tensorrt", "plugins": "attached"}
+    rows = harness.run(small_experiment(**grid, build=build, sweep=sweep), tmp_path / "gpu", report=False)
+    assert cpu[0] != cpu[1] and rows["ap"].to_list() == pytest.approx(cpu * 2, abs=1e-4)
+    assert rows["engine"].n_unique() == rows.select("engine", "workspace_mib").n_unique() == 2

@@ -1,0 +1,60 @@
+"""The kernels must equal the NumPy references bit for bit. Run these under compute-sanitizer too."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from harness.tasks.preprocess import ULTRALYTICS, Preprocess, tensor_from_image
+from tests.plugin_cases import CASES
+
+pytest.importorskip("cuda.bindings", reason="needs cuda-bindings")
+from harness.backends.gpu.preprocessor import GpuPreprocessor
+from harness.cuda.launcher import AttachedPlugin
+from harness.cuda.memory import upload
+from harness.cuda.streams import CudaGraph
+from tests.gpu.device import spoil
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_plugin(name, stream):
+    attached = AttachedPlugin(CASES[name]().plugin, 2)
+    for seed in range(2):  # The second pass meets what the first left in the workspace.
+        case = CASES[name](2, seed)
+        inputs = [upload(array, stream) for array in case.inputs]
+        spoil(attached.outputs, stream)
+        graph = CudaGraph(
+            stream, lambda inputs=inputs: attached.enqueue([item.pointer for item in inputs], stream)
+        )
+        graph.launch()
+        case.check(attached.outputs.read(stream))
+
+
+@pytest.mark.parametrize(
+    "preprocess",
+    [
+        Preprocess(416, 416),
+        Preprocess(75, 50, letterbox=True),
+        Preprocess(32, 48, channels=1),
+        ULTRALYTICS,
+        replace(
+            ULTRALYTICS, width=75, centred=False, bgr=True, offsets=(1, 2.5, 3), divisors=(58.4, 57.1, 1)
+        ),
+        replace(ULTRALYTICS, width=32, height=48, channels=1, letterbox=False, offsets=(9, 9, 9)),
+    ],
+)
+def test_preprocessing(preprocess, stream):
+    rng = np.random.default_rng(0)
+    images = [
+        rng.integers(0, 256, (*size, 3), np.uint8) for size in ((1, 1), (427, 640), (500, 33), (416, 416))
+    ]
+    preprocessor, tensor = (
+        GpuPreprocessor(preprocess, 4, stream),
+        upload(np.full((4, *preprocess.shape), np.nan, np.float32), stream),
+    )
+    for given in (images[:2], images):
+        preprocessor.feed(given, tensor.pointer)
+        tensor.download(stream)
+        stream.synchronize()
+        expected = [tensor_from_image(image, preprocess) for image in given + given[-1:] * (4 - len(given))]
+        np.testing.assert_array_equal(tensor.host.view(np.float32).reshape(4, *preprocess.shape), expected)

@@ -1,0 +1,156 @@
+"""TensorRT-RTX builds real engines with no GPU, by the strongly typed path that TensorRT 10 and 11 take."""
+
+import pytest
+
+from harness import HarnessError
+from harness.backends.base import BuildOptions, EngineSpec, Platform, Profile
+from harness.backends.table import load_runtime
+from harness.data.calibration import find_calibration_images
+from harness.models import zoo
+from harness.models.formats import load_model
+from harness.models.model import ModelFiles
+from harness.passes.int8.quantise import Int8Options, quantise
+from harness.passes.precisions import graph_at_precision
+from harness.tasks.boxes.head import Thresholds
+from tests.onnx_models import save, tiny_end2end
+from tests.support import SSD_FILES, every_layer_cfg, scenes_for_calibration
+
+pytest.importorskip("tensorrt_rtx", reason="needs TensorRT-RTX")
+PLATFORM = Platform("tensorrt-rtx", "cuda_events", "none", {"compute_capability": "8.9"}, True)
+
+
+def build(graph, precision, profile, runtime=None):
+    spec = EngineSpec(
+        PLATFORM, "", precision, profile, BuildOptions(workspace_mib=1024, optimization_level=1)
+    )
+    return (runtime or load_runtime("tensorrt-rtx")).build(graph, spec)
+
+
+def engine_size(files, precision, profile):
+    return len(build(graph_at_precision(load_model(files).graph, precision), precision, profile))
+
+
+@pytest.mark.parametrize("precision", ["fp32", "tf32", "fp16"])
+@pytest.mark.parametrize("profile", [Profile(2, 2, 2), Profile(1, 8, 32)])
+def test_the_embedded_model_builds(precision, profile):
+    assert engine_size(zoo.MODELS["shapes-tiny"].files(), precision, profile) > 200_000
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "models/yolo-fastest-1.1",
+        "cfgs/darknet/yolov4-tiny",
+        "cfgs/darknet/yolov4-csp-s-mish",
+        "cfgs/darknet/yolov7-tiny",
+        "cfgs/darknet/yolov2",
+        "cfgs/darknet/Gaussian_yolov3_BDD",
+        "cfgs/darknet/yolov4",
+        "cfgs/darknet/enet-coco",
+        "cfgs/darknet/csresnext50-panet-spp",
+        "cfgs/darknet/yolov4-sam-mish-csp-reorg-bfm",
+        "cfgs/yolor/yolor_p6",
+    ],
+)
+def test_each_family_builds(name, shared):
+    assert engine_size(ModelFiles(shared / f"{name}.cfg"), "fp16", Profile(1, 2, 4)) > 600_000
+
+
+@pytest.mark.parametrize("name", ["yolox-nano", "ssd-mobilenet-v1"])
+def test_the_zoos_other_formats_build(name, coco):
+    assert engine_size(zoo.MODELS[name].files(), "fp16", Profile(1, 2, 4)) > 1_500_000
+
+
+@pytest.mark.parametrize(
+    "path",
+    [*sorted(SSD_FILES.glob("*.pb")), SSD_FILES / "efficientdet_int8.tflite"],
+    ids=lambda path: path.name,
+)
+def test_each_ssd_family_builds(path):
+    assert engine_size(ModelFiles(path), "fp16", Profile(1, 2, 4)) > 5000
+
+
+def test_an_export_that_was_made_batchable_builds(tmp_path):
+    assert (
+        engine_size(ModelFiles(save(tiny_end2end(), tmp_path), layout="end2end"), "fp16", Profile(1, 2, 4))
+        > 5000
+    )
+
+
+def test_every_darknet_layer_builds(tmp_path):
+    (tmp_path / "every.cfg").write_text(every_layer_cfg())
+    assert engine_size(ModelFiles(tmp_path / "every.cfg", dialect="darknet"), "fp16", Profile(1, 2, 4)) > 5000
+
+
+def int8_graph(files, folder, *fp16_layers, split=False):
+    options = Int8Options("minmax", 100, 0, True, fp16_layers, search=False, split_activations=split)
+    sample = find_calibration_images(scenes_for_calibration(folder), 2)
+    return quantise(load_model(files), Thresholds(), sample, options, lambda *_: None)[0].SerializeToString()
+
+
+@pytest.mark.parametrize(
+    ("name", "spared"),
+    [
+        ("yolov3-tiny", "0"),
+        ("yolo-fastest-1.1", "*7_conv*"),
+        ("yolox-nano", "Conv_4?"),
+        ("ssd-mobilenet-v1", "?_DEPTH*"),
+    ],
+)
+def test_int8_graphs_build(name, spared, coco, tmp_path):
+    assert (
+        len(build(int8_graph(zoo.MODELS[name].files(), tmp_path, spared), "int8", Profile(1, 2, 4))) > 400_000
+    )
+
+
+def test_int8_builds_with_every_layer_and_shrinks_the_weights(tmp_path):
+    (tmp_path / "every.cfg").write_text(every_layer_cfg())
+    assert build(
+        int8_graph(ModelFiles(tmp_path / "every.cfg", dialect="darknet"), tmp_path), "int8", Profile(1, 2, 4)
+    )
+    (tmp_path / "wide.cfg").write_text(
+        "[net]\nwidth=8\nheight=8\nchannels=3\n"
+        + "[conv]\nfilters=512\nsize=3\npad=1\nactivation=leaky\n" * 3
+        + "[conv]\nfilters=6\nactivation=linear\n[yolo]\nanchors=1,1\nclasses=1\n"
+    )
+    files, profile = ModelFiles(tmp_path / "wide.cfg"), Profile(1, 1, 1)
+    int8 = len(build(int8_graph(files, tmp_path), "int8", profile))
+    assert int8 / engine_size(files, "fp16", profile) == pytest.approx(0.5, abs=0.1)
+
+
+def test_int8_builds_with_split_activations(tmp_path):
+    files = zoo.MODELS["shapes-tiny"].files()
+    split, fused = (int8_graph(files, tmp_path, split=choice) for choice in (True, False))
+    assert split.count(b"QuantizeLinear") > fused.count(b"QuantizeLinear")
+    assert build(split, "int8", Profile(1, 2, 4))
+
+
+def test_fp16_halves_the_weights(shared):
+    files = ModelFiles(shared / "models/yolov3-tiny.cfg", shared / "models/yolov3-tiny.weights")
+    half, full = (engine_size(files, precision, Profile(1, 1, 1)) for precision in ("fp16", "fp32"))
+    assert half / full == pytest.approx(0.5, abs=0.05)
+
+
+def test_one_builder_makes_the_engines_that_new_ones_do():
+    runtime, model = load_runtime("tensorrt-rtx"), load_model(zoo.MODELS["shapes-tiny"].files())
+    for precision, profile in (
+        ("fp32", Profile(2, 2, 2)),
+        ("fp16", Profile(1, 8, 32)),
+        ("fp32", Profile(1, 1, 1)),
+    ):
+        graph = graph_at_precision(model.graph, precision)
+        kept = build(graph, precision, profile, runtime)
+        assert len(kept) == pytest.approx(len(build(graph, precision, profile)), rel=0.01)
+
+
+def test_a_parser_error_is_reported():
+    with pytest.raises(HarnessError, match="could not parse the graph"):
+        build(b"junk", "fp32", Profile(1, 1, 1))
+
+
+def test_engines_can_be_captured_in_a_cuda_graph():
+    from harness.backends.tensorrt.library import Library
+
+    library = Library("tensorrt_rtx")
+    config = library.create_config(library.builder, "fp16", (8, 9))
+    assert config.get_flag(library.trt.BuilderFlag.REQUIRE_USER_ALLOCATION)

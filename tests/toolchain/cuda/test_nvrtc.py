@@ -1,0 +1,34 @@
+import pytest
+
+from harness import HarnessError
+from harness.cuda.program import Program
+from harness.tasks.boxes.kernels import preprocess_program
+from harness.tasks.preprocess import Preprocess
+from tests.plugin_cases import CASES, SAMPLE
+
+pytest.importorskip("cuda.bindings", reason="needs cuda-bindings and NVRTC")
+from harness.cuda.nvrtc import cubin_from_program
+
+PROGRAMS = {
+    "preprocess": preprocess_program(Preprocess(416, 416)),
+    "grey": preprocess_program(Preprocess(33, 17, channels=1)),
+    **{name: case().plugin.program for name, case in SAMPLE.items()},
+}
+
+
+@pytest.mark.parametrize("capability", [(7, 5), (9, 0), (12, 0)])
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_kernels_compile(name, capability):
+    cubin = cubin_from_program(PROGRAMS[name], capability)
+    assert cubin.startswith(b"\x7fELF")
+    assert all(f".text.{launch.kernel}".encode() in cubin for launch in PROGRAMS[name].launches)
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name.startswith("table")])
+def test_every_kind_of_table_compiles(name):
+    assert cubin_from_program(CASES[name]().plugin.program, (9, 0)).startswith(b"\x7fELF")
+
+
+def test_a_compiler_error_is_reported():
+    with pytest.raises(HarnessError, match='"WIDTH" is undefined'):
+        cubin_from_program(Program("preprocess.cu", {}, ()), (9, 0))
