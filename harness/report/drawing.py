@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from io import BytesIO
-from itertools import count
 from pathlib import Path
 
 import PIL.Image
@@ -11,7 +10,7 @@ import PIL.ImageFont
 
 from harness.data.classes import class_name
 from harness.support.arrays import Image
-from harness.support.files import create_file
+from harness.support.files import create_file, numbered_paths
 from harness.tasks.boxes.head import Detections
 
 
@@ -27,6 +26,6 @@ def save_drawing(image: Image, found: Detections, names: Sequence[str], folder: 
         pen.rectangle((*corner, x + pen.textlength(text, font) + 2, corner[1] + size + 2), fill=colour)
         pen.text((x + 1, corner[1]), text, "black", font)
     folder.mkdir(parents=True, exist_ok=True)
-    paths = (folder / f"{stem}{f'-{number}' if number > 1 else ''}.png" for number in count(1))
+    paths = numbered_paths(folder / f"{stem}.png")
     canvas.save(png := BytesIO(), "PNG")
     return next(path for path in paths if create_file(path, png.getvalue()))

@@ -9,7 +9,6 @@ import json
 import os
 from collections.abc import Iterator, Set
 from contextlib import suppress
-from itertools import count
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -20,6 +19,7 @@ from harness.support.files import (
     STAGED,
     content_key,
     file_digest,
+    numbered_paths,
     remove,
     write_bytes,
 )
@@ -50,10 +50,7 @@ class ReportFolder:
 
     def write(self, wanted: Path, data: bytes) -> Path:
         """Return where it went: to `wanted`, or to `<stem>-2` and so on if that is the user's."""
-        others = (wanted.with_stem(f"{wanted.stem}-{number}") for number in count(2))
-        path = wanted
-        while os.path.lexists(path) and not self._owns(path):
-            path = next(others)
+        path = next(x for x in numbered_paths(wanted) if not os.path.lexists(x) or self._owns(x))
         names = json.dumps([self._name(path), self._name(wanted)])
         write_bytes(self._marker(path, hashlib.sha256(data).hexdigest()), names.encode())
         write_bytes(path, data)
@@ -108,8 +105,7 @@ class ReportFolder:
             for name in unchanged:
                 (self.path / name).unlink()
         elif ours:  # In a copy, nothing shows which were edited.
-            places = (self.path / f"previous{f'-{number}' if number > 1 else ''}" for number in count(1))
-            kept = next(place for place in places if not os.path.lexists(place))
+            kept = next(x for x in numbered_paths(self.path / "previous") if not os.path.lexists(x))
             for name in ours:
                 (kept / name).parent.mkdir(parents=True, exist_ok=True)
                 (self.path / name).rename(kept / name)

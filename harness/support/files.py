@@ -9,6 +9,7 @@ import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
+from itertools import count
 from pathlib import Path
 from typing import TypeVar
 
@@ -212,6 +213,12 @@ def filled_folder(folder: Path) -> Iterator[Path]:
 def write_bytes(path: Path, data: bytes) -> None:
     with staged(path) as temporary:
         temporary.write_bytes(data)
+
+
+def numbered_paths(path: Path) -> Iterator[Path]:
+    """Yield a path, and then `<stem>-2`, `<stem>-3` and so on, for when its name is taken."""
+    yield path
+    yield from (path.with_stem(f"{path.stem}-{number}") for number in count(2))
 
 
 def create_file(path: Path, data: bytes) -> bool:
