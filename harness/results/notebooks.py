@@ -1,17 +1,15 @@
 """The notebooks of the experiment that made a results folder."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
-import yaml
 from pydantic import ValidationError
 
 from harness.experiment.schema import NotebookEntry, Report
 from harness.results import store
 from harness.results.recovery import unless_damaged
 from harness.support.errors import InputError
-from harness.support.files import content_key, read_bytes, read_text, write_bytes
+from harness.support.files import content_key, read_bytes, write_bytes
 
 
 def _copy(results: Path, path: Path) -> Path:
@@ -28,7 +26,7 @@ def entries_of(results: Path, given: Sequence[str] | None = None) -> list[Notebo
     """Return those that are `given`, or else those of the experiment that made a results folder."""
     if given:
         return _entries({"notebooks": list(given)}, "--notebook")
-    entries = unless_damaged(_stored_entries, results / store.EXPERIMENT) or Report().notebooks
+    entries = unless_damaged(_stored_entries, results) or Report().notebooks
     return [
         entry.model_copy(update={"path": _copy(results, entry.path), "name": entry.name or entry.path.stem})
         if entry.path and not entry.path.exists() and _copy(results, entry.path).exists()
@@ -44,10 +42,5 @@ def _entries(section: object, origin: object, folder: Path | None = None) -> lis
         raise InputError(f"{origin}: {error.errors()[0]['msg'].removeprefix('Value error, ')}") from None
 
 
-def _stored_entries(path: Path) -> list[NotebookEntry]:
-    experiment = None
-    with suppress(yaml.YAMLError, ValueError):
-        experiment = yaml.safe_load(read_text(path)) if path.exists() else {}
-    if not isinstance(experiment, dict):
-        raise InputError(f"{path}: damaged: it is not a YAML mapping")
-    return _entries(experiment.get("report", {}), path, path.parent)
+def _stored_entries(results: Path) -> list[NotebookEntry]:
+    return _entries(store.read_experiment(results).get("report", {}), results / store.EXPERIMENT, results)

@@ -5,13 +5,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-import yaml
-
 from harness.experiment.axes import AXES, Axis
 from harness.results import store
 from harness.support.console import warn
 from harness.support.errors import InputError
-from harness.support.files import read_text
 
 Content = TypeVar("Content")
 REPAIR = "The same `harness run` repairs it"
@@ -50,8 +47,8 @@ def current_manifest(folder: Path) -> store.Manifest:
 
 
 def _stored_experiment(folder: Path) -> dict[str, Any]:
-    with suppress(InputError, yaml.YAMLError, TypeError, ValueError):
-        return dict(yaml.safe_load(read_text(folder / store.EXPERIMENT)))
+    with suppress(InputError):
+        return store.read_experiment(folder)
     return {}
 
 

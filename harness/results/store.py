@@ -23,6 +23,7 @@ from harness.support.files import (
     read_bytes,
     read_json,
     read_optional,
+    read_text,
     update_bytes,
 )
 from harness.support.version import __version__
@@ -142,6 +143,15 @@ def _holds_results(folder: Path) -> bool:
 def trial_names(folder: Path) -> list[str]:
     """Return those of all stored trials, superseded or not."""
     return sorted(path.name for path in (folder / "trials").glob("[!.]*") if path.is_dir())
+
+
+def read_experiment(folder: Path) -> dict[str, Any]:
+    path, experiment = folder / EXPERIMENT, None
+    with suppress(yaml.YAMLError, ValueError):
+        experiment = yaml.safe_load(read_text(path)) if path.exists() else {}
+    if not isinstance(experiment, dict):
+        raise InputError(f"{path}: damaged: it is not a YAML mapping")
+    return experiment
 
 
 def read_environment(folder: Path) -> dict[str, object]:
