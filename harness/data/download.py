@@ -40,10 +40,15 @@ def find_local(name: str) -> Iterator[Path]:
             yield from sorted(user_path(entry).absolute().glob(pattern))
 
 
+def _copies(download: Download) -> Iterator[tuple[Path, bool]]:
+    """Yield each file of its name on this machine, and whether it is the published one."""
+    for path in filter(Path.is_file, [*find_local(download.name), cache_dir("downloads") / download.name]):
+        yield path, file_digest(path) in (download.sha256, *download.equivalents)
+
+
 def is_at_hand(download: Download) -> bool:
     """Whether `fetch` would download nothing."""
-    paths = filter(Path.is_file, [*find_local(download.name), cache_dir("downloads") / download.name])
-    return any(file_digest(path) in (download.sha256, *download.equivalents) for path in paths)
+    return any(published for _, published in _copies(download))
 
 
 def is_unpacked(name: str) -> bool:
@@ -54,8 +59,8 @@ def is_unpacked(name: str) -> bool:
 def fetch(download: Download) -> Path:
     target = cache_dir("downloads") / download.name
     with shared_lock(), FileLock(target.with_name(f".{target.name}.lock")):
-        for path in filter(Path.is_file, [*find_local(download.name), target]):
-            if file_digest(path) in (download.sha256, *download.equivalents):
+        for path, published in _copies(download):
+            if published:
                 mark_used(target)
                 return path
             warn(f"{path} is not used: its SHA-256 is not that of the published file, {download.sha256}")
