@@ -1,8 +1,10 @@
 """An operator's inputs as a file lists them, which may be too few or too many."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import reduce
 
-from harness.models.tensorflow.network import Tensor
+from harness.models.tensorflow.network import Network, Tensor
 from harness.support.errors import InputError
 
 
@@ -25,3 +27,8 @@ class BaseCall:
         if len(self.inputs) != count + 1:
             raise InputError(f"'{self.name}' should have {count + 1} inputs, not {len(self.inputs)}")
         return self.inputs[1:]
+
+
+def binary(operator: str) -> Callable[[Network, BaseCall], Tensor]:
+    """Return a converter that joins all inputs, from the left, with an ONNX operator."""
+    return lambda net, call: reduce(lambda a, b: net.binary(operator, a, b), call.inputs[1:], call.x)

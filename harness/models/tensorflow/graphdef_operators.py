@@ -3,12 +3,11 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import reduce
 from typing import Any, Literal
 
 import numpy as np
 
-from harness.models.tensorflow.calls import BaseCall
+from harness.models.tensorflow.calls import BaseCall, binary
 from harness.models.tensorflow.graphdef_format import TYPES
 from harness.models.tensorflow.network import Network, Tensor, Window
 from harness.support.errors import InputError
@@ -114,10 +113,6 @@ def _resize(mode: Literal["nearest", "linear"]) -> Operator:
     return convert
 
 
-def _binary(operator: str) -> Operator:
-    return lambda net, call: reduce(lambda a, b: net.binary(operator, a, b), call.inputs[1:], call.x)
-
-
 def _reduction(operator: str) -> Operator:
     return lambda net, call: net.reduce(
         operator, call.x, net.integers(call.input(1)), call.attributes.get("keep_dims", False)
@@ -143,12 +138,12 @@ OPERATORS: dict[str, Operator] = {
     "AvgPool": _pool("AveragePool"),
     "ResizeNearestNeighbor": _resize("nearest"),
     "ResizeBilinear": _resize("linear"),
-    **dict.fromkeys(("Add", "AddV2", "AddN", "BiasAdd"), _binary("Add")),
-    "Sub": _binary("Sub"),
-    "Mul": _binary("Mul"),
-    "RealDiv": _binary("Div"),
-    "Maximum": _binary("Max"),
-    "Minimum": _binary("Min"),
+    **dict.fromkeys(("Add", "AddV2", "AddN", "BiasAdd"), binary("Add")),
+    "Sub": binary("Sub"),
+    "Mul": binary("Mul"),
+    "RealDiv": binary("Div"),
+    "Maximum": binary("Max"),
+    "Minimum": binary("Min"),
     "Mean": _reduction("ReduceMean"),
     "Sum": _reduction("ReduceSum"),
     "Sqrt": lambda net, call: net.unary("Sqrt", call.x),

@@ -3,13 +3,12 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import reduce
 from typing import Any, Literal
 
 import numpy as np
 import tflite
 
-from harness.models.tensorflow.calls import BaseCall
+from harness.models.tensorflow.calls import BaseCall, binary
 from harness.models.tensorflow.network import UNBOUNDED, Bounds, Network, Tensor, Window
 from harness.support.errors import InputError
 
@@ -63,10 +62,6 @@ def _resize(mode: Literal["nearest", "linear"]) -> Operator:
     return convert
 
 
-def _binary(operator: str) -> Operator:
-    return lambda net, call: reduce(lambda a, b: net.binary(operator, a, b), call.inputs[1:], call.x)
-
-
 def _reduction(operator: str) -> Operator:
     def convert(net: Network, call: Call) -> Tensor:
         o = call.options_of(tflite.ReducerOptions, required=False)
@@ -105,12 +100,12 @@ OPERATORS: dict[str, Operator] = {
     "AVERAGE_POOL_2D": _pool("AveragePool"),
     "RESIZE_NEAREST_NEIGHBOR": _resize("nearest"),
     "RESIZE_BILINEAR": _resize("linear"),
-    **dict.fromkeys(("ADD", "ADD_N"), _binary("Add")),
-    "SUB": _binary("Sub"),
-    "MUL": _binary("Mul"),
-    "DIV": _binary("Div"),
-    "MAXIMUM": _binary("Max"),
-    "MINIMUM": _binary("Min"),
+    **dict.fromkeys(("ADD", "ADD_N"), binary("Add")),
+    "SUB": binary("Sub"),
+    "MUL": binary("Mul"),
+    "DIV": binary("Div"),
+    "MAXIMUM": binary("Max"),
+    "MINIMUM": binary("Min"),
     "MEAN": _reduction("ReduceMean"),
     "SUM": _reduction("ReduceSum"),
     "LOGISTIC": lambda net, call: net.unary("Sigmoid", call.x, (0, 1)),
