@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable
+from functools import cache
 from importlib.metadata import distributions
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
@@ -17,8 +18,9 @@ _CUDA_13_ONLY = ("tensorrt", "tensorrt-rtx", "nvidia-cuda-nvrtc")
 """What the extras for CUDA 13 bring, beside the packages that have cu13 in their name."""
 
 
-def installed_packages() -> set[str]:
-    return {re.sub(r"[-_.]+", "-", item.name or "").lower() for item in distributions()}
+@cache  # It reads every package's metadata, and a probe asks twice.
+def installed_packages() -> frozenset[str]:
+    return frozenset(re.sub(r"[-_.]+", "-", item.name or "").lower() for item in distributions())
 
 
 def require_package(backend: str) -> None:
@@ -32,7 +34,9 @@ def require_package(backend: str) -> None:
 def require_cuda_provider(backend: str) -> None:
     import onnxruntime
 
-    if "CUDAExecutionProvider" not in onnxruntime.get_available_providers():
+    from harness.graph.sessions import CUDA_PROVIDER
+
+    if CUDA_PROVIDER not in onnxruntime.get_available_providers():
         raise HarnessError(
             "this ONNX Runtime is built for the CPU only; its GPU build has to replace it: "
             "pip uninstall -y onnxruntime onnxruntime-gpu && pip install 'onnxruntime-gpu[cuda,cudnn]'"
