@@ -33,8 +33,8 @@ def methods(results: Results) -> str:
     records = [results.record(row) for row in ran.to_dicts()]
     with_nms = {record.thresholds.get("iou") != 1 for record in records}
     nms = " and NMS" if with_nms == {True} else " and any NMS" if True in with_nms else ""
-    for group in ran.partition_by("backend", "device", maintain_order=True):
-        sentences += _machine(group, [results.record(row) for row in group.to_dicts()])
+    for group in ran.with_row_index("place").partition_by("backend", "device", maintain_order=True):
+        sentences += _machine(group, [records[place] for place in group["place"]])
     sentences.append(
         "Latency is the median time for one batch, from the input tensor on the device to the final boxes "
         f"on the device, so it includes decoding{nms}. Its 95% interval allows for correlated samples."
