@@ -1,5 +1,6 @@
 """Reading a results folder so that a damaged file costs only what it held."""
 
+import os
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -14,11 +15,16 @@ Content = TypeVar("Content")
 REPAIR = "The same `harness run` repairs it"
 
 
-def unless_damaged(read: Callable[[Path], Content], path: Path) -> Content | None:
+def unless_damaged(
+    read: Callable[[Path], Content], path: Path, faults: list[str] | None = None
+) -> Content | None:
+    """Warn of any damage, and add its cause to `faults`."""
     try:
         return read(path)
     except InputError as error:
         warn(f"{error}. {REPAIR}")
+        if faults is not None:
+            faults.append(str(error).removeprefix(f"{path.parent}{os.sep}"))
         return None
 
 

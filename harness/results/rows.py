@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +15,9 @@ from harness.passes.precisions import EMULATED_ON_CPU
 from harness.results import store
 from harness.results.accuracy import read_accuracy
 from harness.results.conditions import read_observed
-from harness.results.recovery import REPAIR, Content, current_manifest, unless_damaged
+from harness.results.recovery import current_manifest, unless_damaged
 from harness.results.store import axis_values
 from harness.support.console import warn
-from harness.support.errors import InputError
 from harness.support.files import user_path
 from harness.tasks.boxes.bootstrap import interval
 from harness.tasks.table import TASKS
@@ -56,27 +55,18 @@ SCHEMA: dict[str, type[pl.DataType]] = {
 
 def row_from_trial(trial: Path) -> dict[str, Any]:
     """A damaged file leaves its fields null, and the note says so. Only the record is indispensable."""
-    record, faults = store.read_record(trial), []
-
-    def intact(read: Callable[[Path], Content]) -> Content | None:
-        try:
-            return read(trial)
-        except InputError as error:
-            warn(f"{error}. {REPAIR}")
-            faults.append(str(error).removeprefix(f"{trial.parent}{os.sep}"))
-            return None
-
+    record, faults = store.read_record(trial), list[str]()
     known = {**vars(record), **record.scores, "trial": trial.name, "load": str(record.load) or None}
     known |= axis_values(record)
     if record.status == "ok":
-        if (samples := intact(store.read_samples)) is None:
+        if (samples := unless_damaged(store.read_samples, trial, faults)) is None:
             known |= {"status": "damaged", "error": faults.pop()}
         else:
             known |= _statistics(samples, record.batch)
-        if (accuracy := intact(read_accuracy)) and accuracy.resamples:
+        if (accuracy := unless_damaged(read_accuracy, trial, faults)) and accuracy.resamples:
             _, known["ap_low"], known["ap_high"] = interval(known["ap"], accuracy.resamples)
             known["objects_per_class"] = float(np.median([item.objects for item in accuracy.classes]))
-        if observed := intact(read_observed):
+        if observed := unless_damaged(read_observed, trial, faults):
             known |= {name: getattr(observed.gpu, name) for name in _GPU_STATE}
             known |= {
                 "device_memory_mib": observed.device_memory_mib,
