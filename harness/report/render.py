@@ -6,20 +6,20 @@ from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import closing
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any
 
 import nbformat
 import papermill
-from jupyter_client.kernelspec import KernelSpecManager
-from jupyter_client.manager import AsyncKernelManager
 from jupyter_core.utils import ensure_event_loop
-from nbclient.exceptions import DeadKernelError
+from nbclient.exceptions import CellTimeoutError, DeadKernelError
 
 from harness.report import page
 from harness.report.findings import findings
+from harness.report.kernels import Kernels, last_output
 from harness.report.methods import methods
 from harness.report.notebook_choice import Notebook, choose_notebooks
-from harness.report.ownership import RENDERED, VARIABLE, ReportFolder
+from harness.report.ownership import RENDERED, ReportFolder
 from harness.report.tables import trials_table
 from harness.report.text import bullets, latex_text, markdown_text
 from harness.results.notebooks import entries_of
@@ -30,27 +30,8 @@ from harness.support.files import read_text, require_empty, user_path
 from harness.support.machine import usable_cores
 from harness.support.waiting import wait_for_all
 
-
-class _Kernels:
-    """Those of one report. They run this very Python, whatever the user has registered as `python3`."""
-
-    def __init__(self, report: Path) -> None:
-        self._started = started = list[AsyncKernelManager]()
-
-        class Manager(AsyncKernelManager):
-            def __init__(self, **options: Any) -> None:
-                super().__init__(**options, kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
-                started.append(self)
-
-            async def start_kernel(self, **options: Any) -> None:  # type: ignore[override]
-                await super().start_kernel(**options, env={**os.environ, VARIABLE: str(report.resolve())})
-
-        self.manager = Manager
-
-    def kill(self) -> None:
-        for manager in self._started:
-            if process := getattr(manager.provisioner, "process", None):
-                process.kill()
+_OUTPUT_SECONDS = 120
+"""For a finished cell's output to arrive. Jupyter's 4 s are too few for much output on a busy machine."""
 
 
 def render_report(
@@ -80,7 +61,8 @@ def render_report(
     def write(name: str, data: bytes) -> Path:
         return report.write(report.path / name, data)
 
-    logging.getLogger("papermill").setLevel(logging.ERROR)  # It warns of parameters that a notebook ignores.
+    # It warns of parameters that a notebook ignores, and logs the errors that it also raises.
+    logging.getLogger("papermill").setLevel(logging.CRITICAL)
     with report.lock(), progress("Rendering the report"):
         (report.private / RENDERED).unlink(missing_ok=True)
         report.clear(keep={item.source.resolve() for item in chosen})
@@ -104,7 +86,7 @@ def render_report(
 def _execute_all(
     chosen: Sequence[Notebook], report: ReportFolder, common: dict[str, Any]
 ) -> dict[str, Future[Any]]:
-    jobs, kernels = dict[str, Future[Any]](), _Kernels(report.path)
+    jobs, kernels = dict[str, Future[Any]](), Kernels(report.path)
     with ThreadPoolExecutor(usable_cores()) as pool:
         try:
             for item in chosen:
@@ -118,7 +100,7 @@ def _execute_all(
     return jobs
 
 
-def _execute(item: Notebook, report: ReportFolder, common: dict[str, Any], kernels: _Kernels) -> Any:
+def _execute(item: Notebook, report: ReportFolder, common: dict[str, Any], kernels: Kernels) -> Any:
     target, draft = report.path / f"{item.name}.ipynb", report.private / f"{item.name}.ipynb"
     try:
         notebook = nbformat.reads(read_text(item.source), 4)
@@ -126,8 +108,9 @@ def _execute(item: Notebook, report: ReportFolder, common: dict[str, Any], kerne
         raise InputError(f"{item.source}: not a notebook: {str(error).splitlines()[0]}") from None
     notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3", "language": "python"}
     failure: tuple[type[HarnessError], str] | None = None
-    try:
-        with closing(ensure_event_loop()):  # Jupyter makes one for each thread, and never closes it.
+    # Jupyter makes an event loop for each thread, and never closes it.
+    with closing(ensure_event_loop()), TemporaryFile("a+", errors="replace") as log:
+        try:
             # Papermill would take braces in a path for parameters, and its `cwd` changes every thread's.
             executed = papermill.execute_notebook(
                 notebook,
@@ -135,15 +118,20 @@ def _execute(item: Notebook, report: ReportFolder, common: dict[str, Any], kerne
                 {**common, **item.parameters},
                 progress_bar=False,
                 request_save_on_cell_execute=False,
-                kernel_manager_class=kernels.manager,
+                kernel_manager_class=kernels.manager_class(log),
                 extra_arguments=["--log-level=CRITICAL"],
+                iopub_timeout=_OUTPUT_SECONDS,
                 resources={"metadata": {"path": str(report.path.absolute())}},
             )
-    except papermill.PapermillExecutionError as error:
-        kind = InputError if error.ename == InputError.__name__ else HarnessError
-        failure = kind, f"a cell failed with {error.ename}: {error.evalue}"
-    except DeadKernelError:
-        failure = HarnessError, "its kernel died"
+        except papermill.PapermillExecutionError as error:
+            kind = InputError if error.ename == InputError.__name__ else HarnessError
+            failure = kind, f"a cell failed with {error.ename}: {error.evalue}"
+        except DeadKernelError:
+            failure = HarnessError, f"its kernel died{last_output(log)}"
+        except CellTimeoutError:
+            failure = HarnessError, f"a cell's output did not arrive within {_OUTPUT_SECONDS} s"
+        except RuntimeError as error:  # Jupyter has no class for a kernel that does not start.
+            failure = HarnessError, f"its kernel failed: {error}{last_output(log)}"
     if draft.exists():
         target = report.write(target, draft.read_bytes())
         draft.unlink()

@@ -2,6 +2,7 @@
 
 import csv
 import gc
+import os
 import re
 import shutil
 import subprocess
@@ -167,6 +168,30 @@ def test_a_report_leaves_nothing_open(source, good_and_poor, tmp_path):
     with nullcontext() if source == "1" else pytest.raises(harness.HarnessError, match=r"a\.ipynb"):
         assert render_report(good_and_poor, out=tmp_path / "report", notebooks=notebooks).exists()
     gc.collect()
+
+
+def test_what_a_kernel_prints_outside_its_cells_stays_off_the_terminal(good_and_poor, tmp_path):
+    source = (
+        "import atexit, os\nfor file in 1, 2: atexit.register(os.write, file, b'Traceback')\nprint('kept')"
+    )
+    path = own_notebook(tmp_path / "a.ipynb", source)
+    result = cli("report", good_and_poor, "--out", tmp_path / "report", "--notebook", path)
+    assert result.stdout.strip() == str(tmp_path / "report/index.html")
+    assert nbformat.read(tmp_path / "report/a.ipynb", 4).cells[-1].outputs[0].text == "kept\n"
+
+
+@pytest.mark.parametrize("starts", [True, False])
+def test_a_dead_kernel_is_reported_with_what_it_last_printed(starts, good_and_poor, tmp_path, monkeypatch):
+    source = "import os, time; os.write(2, b'first\\nthe cause \\xff\\n'); time.sleep(1); os._exit(1)"
+    if not starts:
+        (tmp_path / "ipykernel_launcher.py").write_text(source)
+        monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    path = own_notebook(tmp_path / "a.ipynb", source)
+    result = cli("report", good_and_poor, "--out", tmp_path / "report", "--notebook", path, status=1)
+    assert (
+        re.search(r"a\.ipynb: its kernel .* the cause", result.stderr)
+        and "first" not in result.stderr.split()
+    )
 
 
 @pytest.mark.parametrize(
