@@ -40,7 +40,9 @@ def engine_from_onnx(library: Library, graph: bytes, spec: EngineSpec) -> bytes:
 
     # Tactics chosen at a low level, or on a busy GPU, must not find their way into a more careful build.
     path = cache_dir("timing") / f"{content_key(spec.platform, options)}.cache"
-    timings = _attach_timings(config, path) if options.timing_cache and library.times_tactics else None
+    timings = None
+    if options.timing_cache and library.times_tactics:
+        timings = library.timing_caches[path] = _attach_timings(config, path, library.timing_caches.get(path))
     plan = builder.build_serialized_network(network, config)
     if spec.calibrator and calibrator.failure:
         raise calibrator.failure
@@ -56,8 +58,8 @@ def _stored_timings(config: Any, path: Path) -> Any:
     return config.create_timing_cache(stored) if (stored := read_entry(path)) else None
 
 
-def _attach_timings(config: Any, path: Path) -> Any:
-    timings = _stored_timings(config, path)
+def _attach_timings(config: Any, path: Path, live: Any) -> Any:
+    timings = _stored_timings(config, path) if live is None else live
     if timings is None or not config.set_timing_cache(timings, False):
         timings = config.create_timing_cache(b"")
         config.set_timing_cache(timings, False)
@@ -65,7 +67,8 @@ def _attach_timings(config: Any, path: Path) -> Any:
 
 
 def _save_timings(config: Any, timings: Any, path: Path) -> None:
+    """Keep what other builders have stored meanwhile, but out of the live cache."""
     with FileLock(path.with_suffix(".lock")):
-        if (meanwhile := _stored_timings(config, path)) is not None:
-            timings.combine(meanwhile, False)
-        write_entry(path, bytes(timings.serialize()))
+        stored = _stored_timings(config, path)
+        merged = stored if stored is not None and stored.combine(timings, False) else timings
+        write_entry(path, bytes(merged.serialize()))

@@ -4,6 +4,7 @@ import sys
 from collections import deque
 from functools import cache, cached_property
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import onnx
@@ -41,6 +42,8 @@ class Library:
         self._weakly_typed = not self._rtx and self._release < (10, 0)
         self.times_tactics = not self._rtx
         """TensorRT-RTX picks kernels without timing them, so a timing cache means nothing to it."""
+        self.timing_caches: dict[Path, Any] = {}
+        """By their files. They live from one build to the next, since 8.6.0 cannot use one that it saved."""
 
     @cached_property
     def builder(self) -> Any:

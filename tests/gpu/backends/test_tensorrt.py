@@ -1,7 +1,8 @@
+import numpy as np
 import pytest
 
 import harness
-from tests.support import small_experiment
+from tests.support import SHAPES_CFG, small_experiment, write_weights
 
 COMMON = {"dataset": "shapes", "build": {"optimization_level": 0, "workspace_mib": 512, "jobs": 3}}
 
@@ -36,6 +37,18 @@ def test_a_damaged_timing_cache_is_replaced(empty_cache, cpu_ap, tmp_path):
     timings.write_bytes(b"junk" * 100)
     assert on_gpu(tmp_path / "gpu", batch=3)[0]["ap"] == pytest.approx(cpu_ap, abs=1e-4)
     assert not timings.read_bytes().startswith(b"junk")
+
+
+def test_checkpoints_that_share_a_timing_cache_keep_their_own_weights(tensorrt, tmp_path):
+    values = np.frombuffer(SHAPES_CFG.with_suffix(".weights").read_bytes()[20:], "<f4")
+    noise = np.random.default_rng(0).uniform(0.9, 1.1, len(values))
+    other = {"name": "other", "path": SHAPES_CFG, "weights": write_weights(tmp_path / "w", values * noise)}
+    common = {"models": ["shapes-tiny", other], "build": {"optimization_level": 1, "workspace_mib": 512}}
+    cpu = harness.run(small_experiment(**common), tmp_path / "cpu", report=False)["ap"].to_list()
+    assert abs(cpu[0] - cpu[1]) > 0.01
+    sweep = {"backend": "tensorrt", "plugins": "attached"}
+    rows = harness.run(small_experiment(**common, sweep=sweep), tmp_path / "gpu", report=False)
+    assert rows["ap"].to_list() == pytest.approx(cpu, abs=1e-4)
 
 
 def test_thresholds_share_an_engine_and_build_keys_do_not(tensorrt, tmp_path):
