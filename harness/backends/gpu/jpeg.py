@@ -10,12 +10,12 @@ from typing import Any
 from harness.backends.gpu.preprocessor import DeviceImage
 from harness.cuda.device import open_gpu
 from harness.cuda.streams import Stream
+from harness.data.headers import jpeg_to_its_end
 from harness.data.images import ImageFile, read_image
 from harness.support.arrays import Image
 from harness.support.files import read_bytes
 
 _BATCHES_AHEAD = 2
-_END_OF_IMAGE = b"\xff\xd9"
 
 
 class JpegDecoder:
@@ -48,7 +48,7 @@ class JpegDecoder:
         sources = {}
         for index, file in enumerate(files):
             # nvJPEG may fill in a truncated file, which the CPU's decoder would name.
-            if file.plain_jpeg and (data := read_bytes(file.path)).endswith(_END_OF_IMAGE):
+            if file.plain_jpeg and (data := jpeg_to_its_end(read_bytes(file.path))):
                 sources[index] = data
         decoded = (
             self._decoder.decode(

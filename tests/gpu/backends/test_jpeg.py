@@ -30,6 +30,7 @@ def test_mixed_files_decode_as_on_the_cpu_and_in_order(decoder, stream, tmp_path
         wide = PIL.Image.fromarray(pixels[..., 0].astype(np.uint16) * 257)
         picture = wide if mode == "I;16" else PIL.Image.fromarray(pixels).convert(mode)
         picture.save(path := tmp_path / f"{index}.{suffix}", **options)
+        path.write_bytes(path.read_bytes() + bytes(index % 3))  # As some cameras do.
         files.append(image_file(path))
 
     preprocess, batch, tensors = Preprocess(96, 96), 5, []
