@@ -1,0 +1,217 @@
+"""From command to answer: the time of whole `harness run` commands, beside an earlier release's.
+
+The data set is copied up to 5,000 distinct files. Engines are FP16, at batch 16 and level 1. Targets:
+- with a cached engine, 3 times as fast as before, with AP within 0.002 and under 4 GB;
+- a second engine with other weights in a fifth of the first's time, with its own AP and latency within 2%;
+- a 5 by 5 grid of score and IoU in a quarter of the time of 25 single runs, each with the same AP;
+- end to end within the latency plus 1.5 times a bare copy of the pixels to the GPU.
+The exit status is 1 if one is missed. Both versions run in this Python, and 0.3.0 needs hotcoco in it.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import count, product
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+import onnx
+import psutil
+
+from benchmarks.scoring import write_repeated
+from harness.data.dataset import load_dataset
+from harness.data.images import read_image
+from harness.experiment.schema import Timing
+from harness.support.files import write_json
+from harness.support.machine import cpu_name, usable_cores
+
+BATCH = 16
+SCORES, IOUS = [0.001, 0.005, 0.01, 0.05, 0.25], [0.45, 0.5, 0.6, 0.65, 0.7]
+
+
+@dataclass
+class Outcome:
+    seconds: float
+    memory_gb: float
+    """The most that the command's processes held together."""
+    rows: list[dict[str, Any]]
+
+
+class Checkout:
+    """A version of harness, with a cache of its own that starts empty."""
+
+    def __init__(self, source: Path, folder: Path, common: dict[str, Any]) -> None:
+        self._folder, self._common, self._numbers = folder, common, count()
+        self._environment = {"PYTHONPATH": str(source.resolve()), "HARNESS_CACHE": str(folder / "cache")}
+
+    def run(self, **changes: Any) -> Outcome:
+        """Run an experiment into a new results folder."""
+        name = str(next(self._numbers))
+        write_json(self._folder / f"{name}.yaml", {**self._common, **changes})
+        command = ["run", f"{name}.yaml", "--out", name, "--no-report", "--format", "json"]
+        with tempfile.TemporaryFile() as output:
+            start, peak = perf_counter(), 0
+            process = psutil.Popen(
+                [sys.executable, "-m", "harness", *command],
+                cwd=self._folder,
+                env={**os.environ, **self._environment},
+                stdout=output,
+            )
+            while process.poll() is None:
+                with suppress(psutil.NoSuchProcess, psutil.TimeoutExpired):
+                    peak = max(peak, sum(x.memory_info().rss for x in (process, *process.children(True))))
+                    process.wait(0.1)
+            seconds = perf_counter() - start
+            if process.returncode:
+                raise subprocess.CalledProcessError(process.returncode, command)
+            output.seek(0)
+            return Outcome(seconds, peak / 1e9, json.load(output))
+
+
+def distinct_copies(annotations: Path, images: Path, number: int, folder: Path) -> dict[str, str]:
+    """Each copy has its id appended, so that no two have one hash."""
+    folder.mkdir()
+    write_repeated(annotations, number, file := folder / "copies.json")
+    truth = json.loads(file.read_bytes())
+    for image in truth["images"]:
+        source = images / image["file_name"]
+        image["file_name"] = f"{image['id']}{source.suffix}"
+        (folder / image["file_name"]).write_bytes(source.read_bytes() + str(image["id"]).encode())
+    write_json(file, truth)
+    return {"annotations": str(file), "images": str(folder)}
+
+
+def with_other_weights(source: Path, target: Path) -> Path:
+    """Noise in the convolutions lowers the AP by enough to tell whose weights an engine has."""
+    model, rng = onnx.load(source), np.random.default_rng(0)
+    kernels = {node.input[1] for node in model.graph.node if node.op_type == "Conv"}
+    for tensor in (x for x in model.graph.initializer if x.name in kernels):
+        values = onnx.numpy_helper.to_array(tensor)
+        noisy = (values * rng.uniform(0.9, 1.1, values.shape)).astype(values.dtype)
+        tensor.CopyFrom(onnx.numpy_helper.from_array(noisy, tensor.name))
+    onnx.save(model, target)
+    return target
+
+
+def bare_copy_ms(dataset: dict[str, str]) -> float:
+    """Return the median time to copy one of the timed batches from pageable memory, in one piece."""
+    from cuda.bindings import driver
+
+    from harness.cuda.device import call, open_gpu
+    from harness.cuda.memory import DeviceBuffer
+
+    open_gpu()
+    files, times = load_dataset(Path(dataset["annotations"]), Path(dataset["images"])).files, []
+    images = [read_image(file).ravel() for file in files[: Timing().images]]
+    batches = [np.concatenate(images[first : first + BATCH]) for first in range(0, len(images), BATCH)]
+    buffer = DeviceBuffer(max(map(len, batches)))
+    for pixels in batches * 50:
+        start = perf_counter()
+        call(driver.cuMemcpyHtoD, buffer.pointer, pixels.ctypes.data, len(pixels))
+        call(driver.cuCtxSynchronize)
+        times.append((perf_counter() - start) * 1e3)
+    return statistics.median(times)
+
+
+def measure(options: argparse.Namespace, folder: Path) -> dict[str, Any]:
+    originals = {"annotations": str(options.annotations.resolve()), "images": str(options.images.resolve())}
+    copies = distinct_copies(options.annotations, options.images, options.count, folder / "images")
+    models = [options.model.resolve(), with_other_weights(options.model, folder / "other.onnx")]
+    models = [{"name": path.stem, "path": str(path), "layout": options.layout} for path in models]
+    sweep = {"backend": options.backend, "precision": "fp16", "batch": BATCH, "plugins": "attached"}
+    common = {"models": models[:1], "dataset": copies, "sweep": sweep, "build": {"optimization_level": 1}}
+    now = Checkout(Path(__file__).parent.parent, folder / "now", common)
+    before = Checkout(options.before, folder / "before", common)
+
+    first, second = now.run(models=models, dataset=originals).rows
+    on_cpu = now.run(models=models[1:], dataset=originals, sweep={"backend": "onnxruntime"})
+    before.run(dataset=originals)  # It builds the engine.
+    trial, earlier = now.run(), before.run()
+    grid = now.run(postprocess={"score": SCORES, "iou": IOUS})
+    singles = [now.run(postprocess={"score": score, "iou": iou}) for score, iou in product(SCORES, IOUS)]
+
+    def aps(rows: list[dict[str, Any]]) -> dict[tuple[float, float], float]:
+        return {(row["score_threshold"], row["iou_threshold"]): row["ap"] for row in rows}
+
+    (row,) = trial.rows
+    return {
+        "device": row["device"],
+        "timer": row["timer"],
+        "cpu": cpu_name(),
+        "cores": usable_cores(),
+        "environment": json.loads((folder / "now/0/environment.json").read_bytes()),
+        "model": options.model.name,
+        "images": options.count,
+        "distinct_pictures": min(options.count, first["images"]),
+        "gpu_decoded": row["gpu_decoded"],
+        "trial_s": trial.seconds,
+        "trial_before_s": earlier.seconds,
+        "ap": row["ap"],
+        "ap_before": earlier.rows[0]["ap"],
+        "memory_gb": trial.memory_gb,
+        "first_build_s": first["build_s"],
+        "second_build_s": second["build_s"],
+        "first_ap": first["ap"],
+        "second_ap": second["ap"],
+        "second_ap_on_cpu": on_cpu.rows[0]["ap"],
+        "second_latency_ratio": second["latency_p50_ms"] / first["latency_p50_ms"],
+        "grid_s": grid.seconds,
+        "single_s": statistics.mean(x.seconds for x in singles),
+        "grid_equals_singles": aps(grid.rows) == aps([x.rows[0] for x in singles]),
+        "latency_ms": row["latency_p50_ms"],
+        "end_to_end_ms": row["end_to_end_ms"],
+        "bare_copy_ms": bare_copy_ms(copies) if row["timer"] == "cuda_events" else None,
+    }
+
+
+def targets(x: dict[str, Any]) -> dict[str, bool]:
+    return {
+        "trial": x["trial_s"] <= x["trial_before_s"] / 3,
+        "trial's AP": abs(x["ap"] - x["ap_before"]) <= 0.002,
+        "memory": x["memory_gb"] < 4,
+        "second build": x["second_build_s"] <= x["first_build_s"] / 5,
+        "second AP": abs(x["second_ap"] - x["second_ap_on_cpu"])
+        <= 0.003
+        < abs(x["second_ap"] - x["first_ap"]),
+        "second latency": x["second_latency_ratio"] <= 1.02,
+        "grid": x["grid_s"] <= len(SCORES) * len(IOUS) * x["single_s"] / 4,
+        "grid's AP": x["grid_equals_singles"],
+        "end to end": bool(x["bare_copy_ms"])
+        and x["end_to_end_ms"] <= x["latency_ms"] + 1.5 * x["bare_copy_ms"],
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("model", type=Path, help="an ONNX file")
+    parser.add_argument("annotations", type=Path)
+    parser.add_argument("images", type=Path)
+    parser.add_argument("--before", type=Path, required=True, help="a checkout of the earlier release")
+    parser.add_argument("--layout", default="yolov5")
+    parser.add_argument("--count", type=int, default=5000)
+    parser.add_argument("--backend", default="tensorrt")
+    parser.add_argument("--out", type=Path, help="results/reference/answer.json, for TensorRT")
+    options = parser.parse_args()
+    if not (options.before / "harness/__main__.py").exists():  # Or the installed one would run instead.
+        parser.error(f"{options.before} is not a checkout of harness")
+    if options.backend != "tensorrt" and not options.out:
+        parser.error("another backend needs --out")
+
+    with tempfile.TemporaryDirectory() as folder:
+        figures = measure(options, Path(folder))
+    missed = [name for name, met in targets(figures).items() if not met]
+    write_json(out := options.out or Path("results/reference/answer.json"), {**figures, "missed": missed})
+    print(out.read_text())
+    sys.exit(bool(missed))
+
+
+if __name__ == "__main__":
+    main()
