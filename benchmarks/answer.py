@@ -1,8 +1,10 @@
 """From command to answer: the time of whole `harness run` commands, beside an earlier release's.
 
-The data set is copied up to 5,000 distinct files. Engines are FP16, at batch 16 and level 1. Targets:
+The data set is copied up to 5,000 distinct files. Engines are FP16 at batch 16, and timing is the default.
+Targets:
 - with a cached engine, 3 times as fast as before, with AP within 0.002 and under 4 GB;
-- a second engine with other weights in a fifth of the first's time, with its own AP and latency within 2%;
+- at level 1, a second engine with other weights in a fifth of the first's time, with its own AP and latency
+  within 2%;
 - a 5 by 5 grid of score and IoU in a quarter of the time of 25 single runs, each with the same AP;
 - end to end within the latency plus 1.5 times a bare copy of the pixels to the GPU.
 The exit status is 1 if one is missed. Both versions run in this Python, and 0.3.0 needs hotcoco in it.
@@ -17,7 +19,7 @@ import sys
 import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import count, product
+from itertools import count
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -46,11 +48,11 @@ class Outcome:
 
 
 class Checkout:
-    """A version of harness, with a cache of its own that starts empty."""
+    """A version of harness, with a cache of its own."""
 
-    def __init__(self, source: Path, folder: Path, common: dict[str, Any]) -> None:
+    def __init__(self, source: Path, folder: Path, cache: Path, common: dict[str, Any]) -> None:
         self._folder, self._common, self._numbers = folder, common, count()
-        self._environment = {"PYTHONPATH": str(source.resolve()), "HARNESS_CACHE": str(folder / "cache")}
+        self._environment = {"PYTHONPATH": str(source.resolve()), "HARNESS_CACHE": str(cache.resolve())}
 
     def run(self, **changes: Any) -> Outcome:
         """Run an experiment into a new results folder."""
@@ -72,19 +74,21 @@ class Checkout:
             seconds = perf_counter() - start
             if process.returncode:
                 raise subprocess.CalledProcessError(process.returncode, command)
+            print(f"{self._folder.name} {name}: {seconds:.1f} s", flush=True)
             output.seek(0)
             return Outcome(seconds, peak / 1e9, json.load(output))
 
 
 def distinct_copies(annotations: Path, images: Path, number: int, folder: Path) -> dict[str, str]:
-    """Each copy has its id appended, so that no two have one hash."""
+    """Each copy of a JPEG has its id as a comment. With bytes appended, 0.3.0 would decode it on the CPU."""
     folder.mkdir()
     write_repeated(annotations, number, file := folder / "copies.json")
     truth = json.loads(file.read_bytes())
     for image in truth["images"]:
         source = images / image["file_name"]
         image["file_name"] = f"{image['id']}{source.suffix}"
-        (folder / image["file_name"]).write_bytes(source.read_bytes() + str(image["id"]).encode())
+        data, comment = source.read_bytes(), b"\xff\xfe\x00\x0a%08d" % image["id"]
+        (folder / image["file_name"]).write_bytes(data[:2] + comment + data[2:])
     write_json(file, truth)
     return {"annotations": str(file), "images": str(folder)}
 
@@ -121,28 +125,61 @@ def bare_copy_ms(dataset: dict[str, str]) -> float:
     return statistics.median(times)
 
 
+def measure_builds(checkout: Checkout, models: list[dict[str, str]], sweep: dict[str, Any]) -> dict[str, Any]:
+    """One builder makes each model's engine, and then the same with the plugin and its thresholds inside."""
+    sweep = {**sweep, "plugins": ["attached", "engine"]}
+    first, inside, second, _ = checkout.run(models=models, sweep=sweep, build={"optimization_level": 1}).rows
+    (on_cpu,) = checkout.run(models=models[1:], sweep={"backend": "onnxruntime"}).rows
+    return {
+        "distinct_pictures": first["images"],
+        "first_build_s": first["build_s"],
+        "second_build_s": second["build_s"],
+        "plugin_inside_build_s": inside["build_s"],
+        "first_ap": first["ap"],
+        "second_ap": second["ap"],
+        "second_ap_on_cpu": on_cpu["ap"],
+        "second_latency_ratio": second["latency_p50_ms"] / first["latency_p50_ms"],
+    }
+
+
+def measure_grid(checkout: Checkout, kernels: Path, number: int) -> dict[str, Any]:
+    """Both ways compile the kernels for their thresholds. The first five single runs cover every value."""
+    known = set(kernels.glob("*"))
+
+    def run(**thresholds: Any) -> Outcome:
+        outcome = checkout.run(postprocess=thresholds)
+        for path in set(kernels.glob("*")) - known:
+            path.unlink()
+        return outcome
+
+    grid = run(score=SCORES, iou=IOUS)
+    singles = [run(score=SCORES[n % 5], iou=IOUS[(n + n // 5) % 5]) for n in range(number)]
+    aps = {(row["score_threshold"], row["iou_threshold"]): row["ap"] for row in grid.rows}
+    alone = [outcome.rows[0] for outcome in singles]
+    return {
+        "grid_s": grid.seconds,
+        "grid_memory_gb": grid.memory_gb,
+        "single_s": statistics.mean(outcome.seconds for outcome in singles),
+        "singles": number,
+        "grid_equals_singles": all(x["ap"] == aps[x["score_threshold"], x["iou_threshold"]] for x in alone),
+    }
+
+
 def measure(options: argparse.Namespace, folder: Path) -> dict[str, Any]:
     originals = {"annotations": str(options.annotations.resolve()), "images": str(options.images.resolve())}
     copies = distinct_copies(options.annotations, options.images, options.count, folder / "images")
     models = [options.model.resolve(), with_other_weights(options.model, folder / "other.onnx")]
     models = [{"name": path.stem, "path": str(path), "layout": options.layout} for path in models]
     sweep = {"backend": options.backend, "precision": "fp16", "batch": BATCH, "plugins": "attached"}
-    common = {"models": models[:1], "dataset": copies, "sweep": sweep, "build": {"optimization_level": 1}}
-    now = Checkout(Path(__file__).parent.parent, folder / "now", common)
-    before = Checkout(options.before, folder / "before", common)
-
-    first, second = now.run(models=models, dataset=originals).rows
-    on_cpu = now.run(models=models[1:], dataset=originals, sweep={"backend": "onnxruntime"})
-    before.run(dataset=originals)  # It builds the engine.
-    trial, earlier = now.run(), before.run()
-    grid = now.run(postprocess={"score": SCORES, "iou": IOUS})
-    singles = [now.run(postprocess={"score": score, "iou": iou}) for score, iou in product(SCORES, IOUS)]
-
-    def aps(rows: list[dict[str, Any]]) -> dict[tuple[float, float], float]:
-        return {(row["score_threshold"], row["iou_threshold"]): row["ap"] for row in rows}
-
+    common = {"models": models[:1], "dataset": copies, "sweep": sweep, "build": {"optimization_level": 0}}
+    source, caches = Path(__file__).parent.parent, options.cache or folder / "caches"
+    now = Checkout(source, folder / "now", caches / "now", common)
+    before = Checkout(options.before, folder / "before", caches / "before", common)
+    for checkout in (now, before):  # It builds the engine, and Python compiles the modules.
+        checkout.run(dataset=originals)
+    trial, earlier = sorted((now.run() for _ in range(3)), key=lambda x: x.seconds)[1], before.run()
     (row,) = trial.rows
-    return {
+    figures = {
         "device": row["device"],
         "timer": row["timer"],
         "cpu": cpu_name(),
@@ -150,26 +187,22 @@ def measure(options: argparse.Namespace, folder: Path) -> dict[str, Any]:
         "environment": json.loads((folder / "now/0/environment.json").read_bytes()),
         "model": options.model.name,
         "images": options.count,
-        "distinct_pictures": min(options.count, first["images"]),
         "gpu_decoded": row["gpu_decoded"],
+        "gpu_decoded_before": earlier.rows[0]["gpu_decoded"],
         "trial_s": trial.seconds,
         "trial_before_s": earlier.seconds,
         "ap": row["ap"],
         "ap_before": earlier.rows[0]["ap"],
         "memory_gb": trial.memory_gb,
-        "first_build_s": first["build_s"],
-        "second_build_s": second["build_s"],
-        "first_ap": first["ap"],
-        "second_ap": second["ap"],
-        "second_ap_on_cpu": on_cpu.rows[0]["ap"],
-        "second_latency_ratio": second["latency_p50_ms"] / first["latency_p50_ms"],
-        "grid_s": grid.seconds,
-        "single_s": statistics.mean(x.seconds for x in singles),
-        "grid_equals_singles": aps(grid.rows) == aps([x.rows[0] for x in singles]),
         "latency_ms": row["latency_p50_ms"],
         "end_to_end_ms": row["end_to_end_ms"],
-        "bare_copy_ms": bare_copy_ms(copies) if row["timer"] == "cuda_events" else None,
+        "end_to_end_before_ms": earlier.rows[0]["end_to_end_ms"],
+        **measure_grid(now, caches / "now/kernels", options.singles),
     }
+    print(json.dumps(figures), flush=True)  # The builds take minutes more.
+    builder = Checkout(source, folder / "builds", folder / "empty cache", {"dataset": originals})
+    figures |= measure_builds(builder, models, sweep)
+    return {**figures, "bare_copy_ms": bare_copy_ms(copies) if row["timer"] == "cuda_events" else None}
 
 
 def targets(x: dict[str, Any]) -> dict[str, bool]:
@@ -197,6 +230,8 @@ def main() -> None:
     parser.add_argument("--before", type=Path, required=True, help="a checkout of the earlier release")
     parser.add_argument("--layout", default="yolov5")
     parser.add_argument("--count", type=int, default=5000)
+    parser.add_argument("--singles", type=int, default=25, help="how many of the grid's trials to run alone")
+    parser.add_argument("--cache", type=Path, help="a folder that keeps the two engines of level 0")
     parser.add_argument("--backend", default="tensorrt")
     parser.add_argument("--out", type=Path, help="results/reference/answer.json, for TensorRT")
     options = parser.parse_args()

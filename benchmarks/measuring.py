@@ -29,7 +29,7 @@ from harness.planning.plan import PlannedTrial
 from harness.results.conditions import read_observed
 from harness.results.rows import row_from_trial
 from harness.results.store import write_record
-from harness.running.trial import TrialInputs, run_trial
+from harness.running.trial import TrialInputs, TrialRunner
 from harness.support.child import run_in_child
 from harness.support.console import Reporter
 from harness.support.files import write_json
@@ -131,7 +131,7 @@ def main() -> None:
             job = TrialInputs(
                 trial.engine, engine.path, trial.pipeline, plan.dataset, None, settings.timing, folder
             )
-            run_in_child(run_trial, job)
+            run_in_child(TrialRunner(), job)
             write_record(folder, trial.record)
             row = row_from_trial(folder) | {"note": read_observed(folder).disturbance}
         print(row["latency_p50_ms"], row["note"] or "", flush=True)

@@ -5,8 +5,7 @@ from harness.data.dataset import Dataset
 from harness.experiment.schema import Experiment
 from harness.planning.hardware import probe_hardware
 from harness.planning.plan import Plan, PlannedTrial, Planner
-from harness.running.trial import detect_dataset
-from harness.tasks.table import TASKS
+from harness.running.scoring import score_dataset
 
 
 def make_plan(experiment: Experiment) -> Plan:
@@ -15,5 +14,5 @@ def make_plan(experiment: Experiment) -> Plan:
 
 
 def ap_of(detector: Detector, trial: PlannedTrial, dataset: Dataset) -> float:
-    task, found = TASKS[trial.pipeline.task], detect_dataset(detector, dataset, lambda *_: None)
-    return task.evaluate(dataset.annotations, task.tabulate(found, trial.categories))[0]["ap"]
+    (scored,) = score_dataset(detector, dataset, [trial.pipeline], trial.categories, lambda *_: None)
+    return scored.scores["ap"]

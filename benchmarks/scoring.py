@@ -25,7 +25,7 @@ from harness.backends.table import load_runtime
 from harness.data.dataset import load_dataset
 from harness.experiment.loading import experiment_from_options
 from harness.planning.plan import PlannedTrial
-from harness.running.trial import detect_dataset
+from harness.running.scoring import detect_dataset
 from harness.support.child import run_in_child
 from harness.support.console import Reporter
 from harness.support.files import write_json
@@ -65,7 +65,8 @@ def with_harness(job: Job, report: Reporter) -> dict[str, float]:
     start = perf_counter()
     dataset = load_dataset(job.annotations, job.images)
     checked = perf_counter()
-    detections = task.tabulate(detect_dataset(detector, dataset, lambda *_: None), trial.categories)
+    (found,) = detect_dataset(detector, dataset, [trial.pipeline], lambda *_: None)
+    detections = task.tabulate(found, trial.categories)
     detected = perf_counter()
     ap = scores_from_matches(match_table(dataset.annotations, detections))["ap"]
     end = perf_counter()

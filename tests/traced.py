@@ -54,14 +54,8 @@ class Traced(OnnxRuntime):
 
 
 class TracedDetector(SessionDetector):
-    def detect_files(self, files):
-        return self._noting([self._pipeline], super().detect_files(files))
-
-    def detect_grid(self, files, pipelines):
-        return self._noting(pipelines, super().detect_grid(files, pipelines))
-
-    def _noting(self, pipelines, batches):
+    def detect_files(self, files, pipelines):
         note(f"pass {[pipeline.thresholds.score for pipeline in pipelines]}")
         for pipeline in pipelines:
             note(f"select {pipeline.thresholds.score}")
-        return batches
+        return super().detect_files(files, pipelines)

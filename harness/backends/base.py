@@ -3,16 +3,16 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol, runtime_checkable
+from typing import Any, Literal, Protocol
 
 from harness.cuda.program import Plugin
 from harness.data.images import ImageFile
 from harness.measure.layers import KernelTimes
 from harness.measure.timing import Load, Sampler
-from harness.support.arrays import Image, Shaped
-from harness.tasks.boxes.head import Detections, Thresholds
+from harness.support.arrays import Floats, Image, Shaped
+from harness.tasks.boxes.head import BatchDetections, Detections, Thresholds
 from harness.tasks.boxes.postprocess import AnyHead
-from harness.tasks.preprocess import Preprocess, image_boxes
+from harness.tasks.preprocess import Preprocess, image_mappings, mapped_boxes
 from harness.tasks.table import TASKS
 
 HostName = Literal["cpp", "python"]
@@ -114,8 +114,13 @@ class Pipeline:
     def plugin(self) -> Plugin:
         return TASKS[self.task].plugin(self.head, self.thresholds)
 
-    def in_image(self, found: Detections, image: Shaped) -> Detections:
-        return found._replace(boxes=image_boxes(found.boxes, self.preprocess, image.shape[1], image.shape[0]))
+    def mappings(self, images: Sequence[Shaped]) -> Floats:
+        return image_mappings(self.preprocess, [image.shape for image in images])
+
+
+def in_images(found: BatchDetections, mappings: Floats) -> BatchDetections:
+    """Take boxes from network pixels to those of their images."""
+    return found._replace(boxes=mapped_boxes(found.boxes, mappings.repeat(found.counts, axis=1)))
 
 
 class Detector(Protocol):
@@ -125,8 +130,13 @@ class Detector(Protocol):
     def detect(self, images: Sequence[Image]) -> list[Detections]:
         """Return boxes in image pixels. Fewer images than a batch are padded, so the shape never changes."""
 
-    def detect_files(self, files: Sequence[ImageFile]) -> Iterator[list[Detections]]:
-        """Yield a batch at a time, decoding ahead in bounded memory."""
+    def detect_files(
+        self, files: Sequence[ImageFile], pipelines: Sequence[Pipeline]
+    ) -> Iterator[list[BatchDetections]]:
+        """Yield a batch at a time, for each pipeline. The network runs once, and memory is bounded.
+
+        The first pipeline is the detector's own. Any others differ from it only in post-processing.
+        """
 
     def samplers(self, batches: Sequence[Sequence[Image]]) -> list[Sampler]:
         """Return samplers that between them time every stage, going round these full batches.
@@ -139,17 +149,6 @@ class Detector(Protocol):
 
     def kernel_times(self) -> KernelTimes:
         """Time the layers on the samplers' batches. This comes last, as a profiler may slow down the rest."""
-
-
-@runtime_checkable
-class GridDetector(Protocol):
-    def detect_grid(
-        self, files: Sequence[ImageFile], pipelines: Sequence[Pipeline]
-    ) -> Iterator[list[list[Detections]]]:
-        """Yield what `detect_files` would for each of these pipelines, running the network only once.
-
-        They differ from the detector's own only in post-processing.
-        """
 
 
 class Runtime(ABC):

@@ -6,12 +6,12 @@ from time import perf_counter
 
 import numpy as np
 
-from harness.backends.base import Pipeline
+from harness.backends.base import Pipeline, in_images
 from harness.data.images import ImageFile, read_batches
 from harness.measure.layers import KernelTimes
 from harness.measure.timing import Pacer, Sampler, Samples
 from harness.support.arrays import Floats, Image
-from harness.tasks.boxes.head import Detections
+from harness.tasks.boxes.head import BatchDetections, Detections, batch_from_detections
 from harness.tasks.preprocess import tensor_from_image
 from harness.tasks.table import TASKS
 
@@ -27,16 +27,13 @@ class CpuDetector:
     def detect(self, images: Sequence[Image]) -> list[Detections]:
         return self._run(images)[0]
 
-    def detect_files(self, files: Sequence[ImageFile]) -> Iterator[list[Detections]]:
-        return map(self.detect, read_batches(files, self._pipeline.batch))
-
-    def detect_grid(
+    def detect_files(
         self, files: Sequence[ImageFile], pipelines: Sequence[Pipeline]
-    ) -> Iterator[list[list[Detections]]]:
+    ) -> Iterator[list[BatchDetections]]:
         for images in read_batches(files, self._pipeline.batch):
             self._load(images)
-            outputs = self._network(self._input)
-            yield [list(map(x.in_image, _select(x, outputs, len(images)), images)) for x in pipelines]
+            outputs, mappings = self._network(self._input), self._pipeline.mappings(images)
+            yield [in_images(_select(x, outputs, len(images)), mappings) for x in pipelines]
 
     def samplers(self, batches: Sequence[Sequence[Image]]) -> list[Sampler]:
         upcoming, pacer = cycle(batches), Pacer(self._pipeline.load.pace_ms)
@@ -67,9 +64,9 @@ class CpuDetector:
         inferred = perf_counter()
         found = _select(pipeline, outputs, len(images))
         selected = perf_counter()
-        found = [pipeline.in_image(boxes, image) for boxes, image in zip(found, images, strict=True)]
+        placed = in_images(found, pipeline.mappings(images)).by_image()
         end = perf_counter()
-        return found, {
+        return placed, {
             "latency": [(selected - prepared) * 1e3],
             "preprocess": [(prepared - start) * 1e3],
             "network": [(inferred - prepared) * 1e3],
@@ -78,6 +75,8 @@ class CpuDetector:
         }
 
 
-def _select(pipeline: Pipeline, outputs: Sequence[Floats], images: int) -> list[Detections]:
+def _select(pipeline: Pipeline, outputs: Sequence[Floats], images: int) -> BatchDetections:
     reference = TASKS[pipeline.task].reference
-    return [reference([raw[i] for raw in outputs], pipeline.head, pipeline.thresholds) for i in range(images)]
+    return batch_from_detections(
+        [reference([raw[i] for raw in outputs], pipeline.head, pipeline.thresholds) for i in range(images)]
+    )

@@ -1,9 +1,13 @@
 """Finding out whether a backend can run here. GPU libraries load in a child process."""
 
+from collections.abc import Iterable, Iterator
+from contextlib import closing, suppress
+from functools import partial
+
 from harness.backends.base import Platform
 from harness.backends.requirements import installed_packages, require_cuda
-from harness.backends.table import BACKENDS, load_runtime
-from harness.support.child import ChildOptions, TimeLimit, run_in_child
+from harness.backends.table import BACKENDS, PREFERRED, load_runtime
+from harness.support.child import ChildOptions, ChildProcess, TimeLimit, run_in_child
 from harness.support.console import Reporter
 from harness.support.errors import HarnessError
 
@@ -11,12 +15,44 @@ _PROBE_LIMIT = TimeLimit(300)
 """A driver in a bad state can hang on the first call."""
 
 
+class Prober:
+    """Its children load the GPU backends of a sweep while the caller does something else."""
+
+    def __init__(self, entries: Iterable[str] = ()) -> None:
+        self.children = {name: ChildProcess(_probe) for name in _installed_for_gpu(entries)}
+        for name, child in self.children.items():
+            child.start(partial(preload, name), {})
+
+    def probe(self, name: str) -> Platform:
+        """Describe a backend, or raise `HarnessError` with what is missing."""
+        BACKENDS[name].require(name)
+        if not BACKENDS[name].on_gpu:
+            return load_runtime(name).probe()
+        with closing(self.children.get(name) or ChildProcess(_probe)) as child:
+            return child.call(name, options=ChildOptions(_PROBE_LIMIT))
+
+    def close(self) -> None:
+        for child in self.children.values():
+            child.close()
+
+
 def probe(name: str) -> Platform:
-    """Describe a backend, or raise `HarnessError` with what is missing."""
-    BACKENDS[name].require(name)
-    if not BACKENDS[name].on_gpu:
-        return load_runtime(name).probe()
-    return run_in_child(_probe, name, options=ChildOptions(_PROBE_LIMIT))
+    return Prober().probe(name)
+
+
+def _installed_for_gpu(entries: Iterable[str]) -> Iterator[str]:
+    for name in dict.fromkeys(PREFERRED if entry == "auto" else entry for entry in entries):
+        with suppress(HarnessError):
+            if BACKENDS[name].on_gpu:
+                BACKENDS[name].require(name)
+                yield name
+
+
+def preload(name: str) -> None:
+    """Load the driver and a backend, without taking the GPU. Whoever uses them next reports any fault."""
+    with suppress(HarnessError):
+        _count_gpus(None, lambda *_: None)
+        load_runtime(name)
 
 
 def count_gpus() -> int:

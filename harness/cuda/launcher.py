@@ -1,6 +1,5 @@
 """Loading compiled programs and launching their kernels."""
 
-import math
 from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any, SupportsInt
@@ -42,28 +41,29 @@ class PluginOutputs:
     """A plugin's outputs for one batch size. They share one buffer, so that one copy fetches them."""
 
     def __init__(self, plugin: Plugin, batch: int) -> None:
-        sizes = [batch * math.prod(item.shape) * np.dtype(item.dtype).itemsize for item in plugin.outputs]
-        *offsets, total = accumulate(map(aligned, sizes), initial=0)
+        *offsets, total = accumulate((aligned(batch * item.bytes) for item in plugin.outputs), initial=0)
         self.buffer = MirroredBuffer(total)
         self.pointers = [self.buffer.pointer + offset for offset in offsets]
-        self._arrays: list[NDArray[Any]] = [
+        self.arrays: list[NDArray[Any]] = [
             np.ndarray((batch, *item.shape), item.dtype, self.buffer.host, offset)
             for item, offset in zip(plugin.outputs, offsets, strict=True)
         ]
+        """On the host. The next download overwrites them."""
 
     def read(self, stream: Stream) -> list[NDArray[Any]]:
         """Wait for the stream and return the outputs."""
         self.buffer.download(stream)
         stream.synchronize()
-        return [array.copy() for array in self._arrays]
+        return [array.copy() for array in self.arrays]
 
 
 class AttachedPlugin:
     """A plugin that is launched on its own, behind whatever wrote its inputs."""
 
-    def __init__(self, plugin: Plugin, batch: int) -> None:
+    def __init__(self, plugin: Plugin, batch: int, workspace: DeviceBuffer | None = None) -> None:
+        """Plugins on one stream can share a `workspace` that is large enough for each."""
         self._kernels, self._batch = load_program(plugin.program), batch
-        self._workspace = DeviceBuffer(batch * plugin.workspace_bytes)
+        self._workspace = workspace or DeviceBuffer(batch * plugin.workspace_bytes)
         self.outputs = PluginOutputs(plugin, batch)
         stream = Stream()
         self._constants = [upload(np.frombuffer(data, np.uint8), stream) for data in plugin.constants]

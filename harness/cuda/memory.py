@@ -33,8 +33,9 @@ class MirroredBuffer(DeviceBuffer):
         owned(memory, self._address, driver.cuMemFreeHost)  # It lives as long as any view of it.
         self.host = np.frombuffer(memoryview(memory), np.uint8)
 
-    def upload(self, stream: Stream, size: int | None = None) -> None:
-        call(driver.cuMemcpyHtoDAsync, self.pointer, self._address, size or self.size, stream.handle)
+    def upload(self, stream: Stream, size: int | None = None, start: int = 0) -> None:
+        target, source = self.pointer + start, self._address + start
+        call(driver.cuMemcpyHtoDAsync, target, source, size or self.size - start, stream.handle)
 
     def download(self, stream: Stream) -> None:
         call(driver.cuMemcpyDtoHAsync, self._address, self.pointer, self.size, stream.handle)

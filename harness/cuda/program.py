@@ -1,5 +1,6 @@
 """Descriptions of kernels and plugins. They are plain data, and need no CUDA."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -36,6 +37,10 @@ class Output(NamedTuple):
     """For one image."""
     dtype: str
 
+    @property
+    def bytes(self) -> int:
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+
 
 @dataclass(frozen=True)
 class Plugin:
@@ -50,6 +55,11 @@ class Plugin:
     """For one image."""
     constants: tuple[bytes, ...] = ()
     """The content of the last inputs, where those are the same for every image."""
+
+    @property
+    def memory(self) -> int:
+        """The bytes of its workspace and outputs, for one image."""
+        return self.workspace_bytes + sum(output.bytes for output in self.outputs)
 
 
 def literal(value: Constant) -> str:

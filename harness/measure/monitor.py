@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
+from copy import copy
 from dataclasses import replace
 
 from harness.cuda.nvml import Sensor
@@ -16,18 +17,20 @@ class GpuMonitor:
     """Takes readings on another thread while its block runs. Make it before the GPU is given any work."""
 
     def __init__(self) -> None:
-        self._sensor, self._stop = Sensor(), threading.Event()
+        self._sensor = Sensor()
         self._busy_before = self._sensor.idle_utilisation()
-        self.readings: list[Reading] = []
         self.conditions = Conditions()
+        self._images: Callable[[], int] = lambda: 0
 
     def counting(self, images: Callable[[], int]) -> "GpuMonitor":
-        """`images` tells how many the GPU has been given so far."""
-        self._images = images
-        return self
+        """Return a copy for one block. `images` tells how many the GPU has been given so far."""
+        monitor = copy(self)
+        monitor._images = images
+        return monitor
 
     def __enter__(self) -> None:
-        self._thread = threading.Thread(target=self._read, daemon=True)
+        self.readings: list[Reading] = []
+        self._stop, self._thread = threading.Event(), threading.Thread(target=self._read, daemon=True)
         self._start = time.time(), time.perf_counter(), self._images()
         self._thread.start()
 

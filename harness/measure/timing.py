@@ -85,9 +85,9 @@ class StoppingRule:
         """The passes after the first find the device warm, and give medians only."""
         return replace(
             self,
-            warmup_seconds=min(self.warmup_seconds, 0.1),
-            seconds=min(self.seconds, 1.0),
-            min_seconds=min(self.min_seconds, 0.25),
+            warmup_seconds=0,
+            seconds=min(self.seconds, 0.25),
+            min_seconds=min(self.min_seconds, 0.05),
             settled_samples=0,
         )
 

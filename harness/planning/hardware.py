@@ -14,6 +14,8 @@ from harness.support.console import Reporter, say, warn
 from harness.support.errors import HarnessError, InputError
 from harness.support.files import content_key
 
+Probe = Callable[[str], Platform]
+
 
 @dataclass(frozen=True)
 class Hardware:
@@ -29,9 +31,9 @@ class Hardware:
         return content_key(self.platforms, self.host)
 
 
-def probe_hardware(sweep: Sweep, report: Reporter | None = None) -> Hardware:
+def probe_hardware(sweep: Sweep, report: Reporter | None = None, probe: Probe = probe) -> Hardware:
     remarks: list[str] = []
-    platforms = find_platforms(sweep.backend, tell=remarks.append)
+    platforms = find_platforms(sweep.backend, tell=remarks.append, probe=probe)
     return Hardware(
         platforms, choose_host(sweep.plugins, _holding_plugins(platforms), remarks.append), remarks
     )
@@ -50,7 +52,7 @@ def likely_host(entries: list[str], platforms: dict[str, Platform]) -> HostName 
 
 
 def find_platforms(
-    entries: list[str], required: bool = True, tell: Callable[[str], None] = say
+    entries: list[str], required: bool = True, tell: Callable[[str], None] = say, probe: Probe = probe
 ) -> dict[str, Platform]:
     """Probe the backends of a sweep. One that was asked for by name is never replaced by another."""
     platforms: dict[str, Platform] = {}

@@ -48,17 +48,18 @@ class Trial(SimpleNamespace):
 
 
 def expand(experiment: Experiment, platforms: Mapping[str, Platform], auto: str = "auto") -> list[Trial]:
-    """`auto` is what `plugins: auto` becomes on a backend that can hold them."""
+    """`auto` is what `plugins: auto` becomes on a backend that can hold them, if no threshold is swept."""
     trials = {}
     for model in experiment.models:
         lists = {axis.field: experiment.values(axis, model) for axis in AXES}
         swept = tuple(field for field in LABELLED if len(lists[field]) > 1)
+        grid = any(axis.field in swept for axis in axes_of("postprocess"))
         for values in product(*lists.values()):
             trial = Trial(model=model.label, swept=swept, **dict(zip(lists, values, strict=True)))
             trial.backend = platforms["auto"].backend if trial.backend == "auto" else trial.backend
             trial.profile, trial.range = _profile(vars(trial)["profile"], trial.batch, max(lists["batch"]))
             if trial.plugins == "auto":
-                trial.plugins = auto if BACKENDS[trial.backend].holds_plugins else "attached"
+                trial.plugins = auto if BACKENDS[trial.backend].holds_plugins and not grid else "attached"
             for axis in AXES:
                 if axis.quantised_only and trial.precision not in QUANTISED:
                     setattr(trial, axis.field, None)

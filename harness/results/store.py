@@ -241,13 +241,17 @@ def write_samples(trial: Path, samples: Samples) -> None:
     write_parquet(frame, trial / SAMPLES)
 
 
-def write_detections(trial: Path, detections: pl.DataFrame, image_ids: Sequence[int | str]) -> None:
-    """Store detections whose `image` column holds positions in `image_ids`."""
+def detections_parquet(detections: pl.DataFrame, image_ids: Sequence[int | str]) -> bytes:
+    """Return the file of detections whose `image` column holds positions in `image_ids`."""
     ids = id_column(image_ids).gather(detections["image"]).alias("image_id")
-    write_parquet(detections.select(ids, pl.exclude("image")), trial / DETECTIONS)
+    return _parquet(detections.select(ids, pl.exclude("image")))
 
 
 def write_parquet(frame: pl.DataFrame, path: Path) -> None:
+    write_checked(path, _parquet(frame))
+
+
+def _parquet(frame: pl.DataFrame) -> bytes:
     # Polars would interpret some characters of a path, and hide a full disk in an error of its own.
     frame.write_parquet(buffer := io.BytesIO())
-    write_checked(path, buffer.getvalue())
+    return buffer.getvalue()

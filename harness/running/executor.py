@@ -47,11 +47,11 @@ class TrialExecutor:
         self.options = ChildOptions(environment=environment or {}, stop=threading.Event())
         self.failed_builds: dict[str, FailedBuild] = {}
         """A build that has failed is not tried again for each of its trials."""
-        self._trials = TrialProcess(self.options)
+        self.trials = TrialProcess(self.options)
 
     def stop(self) -> None:
         self.options.stop.set()
-        self._trials.close()
+        self.trials.close()
 
     def engine(
         self, item: PlannedTrial, timeout: Timeout, builder: BuilderProcess | None = None
@@ -84,7 +84,7 @@ class TrialExecutor:
         )
         report(STARTING, 0, 0)
         try:
-            scores, gpu_decoded = self._trials.run(job, trial, report)
+            scores, gpu_decoded = self.trials.run(job, trial, report)
         except HarnessError as error:
             return replace(record, status="failed", error=str(error))
         if (observed := read_observed(folder)) and observed.disturbance:

@@ -3,7 +3,6 @@
 from collections.abc import Container, Iterable, Sequence
 from itertools import islice, takewhile
 
-from harness.backends.table import BACKENDS
 from harness.experiment.axes import axes_of
 from harness.planning.sweep import Trial
 
@@ -14,7 +13,7 @@ _THRESHOLDS = dict.fromkeys(axis.field for axis in axes_of("postprocess"))
 
 def sharing_with(place: int, trials: Sequence[Trial], waiting: Container[int], images: int) -> list[int]:
     """Return the later places that differ only in `postprocess`. Those keys change fastest in a sweep."""
-    if BACKENDS[trials[place].backend].on_gpu:
+    if trials[place].plugins == "engine":  # Each has an engine of its own.
         return []
     settings = vars(trials[place]) | _THRESHOLDS
     alike = [*takewhile(lambda x: vars(trials[x]) | _THRESHOLDS == settings, range(place + 1, len(trials)))]

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from harness.backends.engine_cache import find_engine
-from harness.backends.probing import count_gpus
+from harness.backends.probing import Prober, count_gpus
 from harness.experiment.schema import Experiment
 from harness.planning.hardware import Hardware, probe_hardware
 from harness.planning.plan import PlannedTrial
@@ -44,17 +44,20 @@ class LocalPool:
     def __init__(self, experiment: Experiment, gpus: Gpus = False) -> None:
         self._experiment, self._workers = experiment, list[LocalWorker]()
         self.executors: dict[str | None, TrialExecutor] = {None: TrialExecutor()}
+        self._prober = Prober(experiment.sweep.backend if gpus is False else ())
         if gpus is not False:
             self.executors = {
                 f"GPU {number}": TrialExecutor(_seeing_only(number)) for number in _chosen(gpus)
             }
+        elif self._prober.children and len(experiment.sweep.backend) == 1:
+            self.executors[None].trials.start(*self._prober.children)
 
     def new_workers(self, needed: bool) -> list[LocalWorker]:
         if self._workers:
             return []
         sweep, faults = self._experiment.sweep, []
         if executor := self.executors.get(None):
-            self._workers.append(LocalWorker(None, executor, probe_hardware(sweep)))
+            self._workers.append(LocalWorker(None, executor, probe_hardware(sweep, probe=self._prober.probe)))
             return self._workers
         with self._threads(len(self.executors)) as threads, progress("Looking at the GPUs"):
             limits = [replace(executor.options, whole=_PROBE_LIMIT) for executor in self.executors.values()]
@@ -79,6 +82,8 @@ class LocalPool:
             return
         missing = [item for item in users.values() if not find_engine(item.engine)]
         say(f"Engines: {len(users) - len(missing)} cached, {len(missing)} to build")
+        for executor in self.executors.values() if missing else ():
+            executor.trials.close()  # A builder may need the memory of one that was started ahead.
         for jobs in sorted({item.trial.build_jobs for item in missing}):
             some = [item for item in missing if item.trial.build_jobs == jobs]
             executors = ([worker.executor for worker in self._workers] * min(jobs, len(some)))[: len(some)]
@@ -96,6 +101,7 @@ class LocalPool:
                 raise
 
     def stop(self) -> None:
+        self._prober.close()
         for executor in self.executors.values():
             executor.stop()
 

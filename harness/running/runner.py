@@ -40,10 +40,12 @@ def run_experiment(
     if ray is not None and find_spec("ray") is None:
         raise InputError("--ray needs Ray; in a checkout of harness, run: pip install '.[ray]'")
     store.check_writable(folder)
-    with shared_lock():
+    with shared_lock(), ExitStack() as stack:
+        # A plain run's processes load while the files are checked. Any other pool would hold that up.
+        pools = _pool(experiment, gpus, ray)
+        early = stack.enter_context(pools) if gpus is False and ray is None else None
         planner = Planner(experiment)
-        with _pool(experiment, gpus, ray) as pool:
-            run_on(pool, planner, folder, redo_disturbed)
+        run_on(early or stack.enter_context(pools), planner, folder, redo_disturbed)
     return folder
 
 
@@ -64,6 +66,7 @@ def _pool(experiment: Experiment, gpus: Gpus, ray: str | None) -> Iterator[Worke
 
 def run_on(pool: WorkerPool, planner: Planner, folder: Path, redo_disturbed: bool = False) -> None:
     experiment, plans = planner.experiment, WorkerPlans(planner)
+    planner.hash_own_images()  # The pool may still be starting.
     plans.add(pool.new_workers(needed=True))
     with store.locked(folder):
         writer = ResultWriter(folder, experiment.name, redo_disturbed, plans.first[0].record.dataset)

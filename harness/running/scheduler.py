@@ -18,7 +18,7 @@ from harness.running.assignment import Chooser
 from harness.running.durations import Durations, TrialKeys, time_left
 from harness.running.executor import STARTING
 from harness.running.grids import passes, sharing_with
-from harness.running.trial import DETECTING, SCORING
+from harness.running.scoring import DETECTING, SCORING
 from harness.running.worker import TrialJob, Worker, WorkerLost, WorkerPool
 from harness.running.worker_plans import WorkerPlans
 from harness.support.console import progress, say, warn

@@ -1,58 +1,62 @@
 """Opening an engine and timing it, with an eye on the GPU."""
 
+import gc
 import json
 import math
 import time
 from collections.abc import Sequence
 from itertools import cycle, islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from harness.backends.base import EngineSpec, Pipeline
+from harness.backends.base import Detector, EngineSpec, Pipeline
 from harness.backends.engine_cache import CachedEngine
 from harness.backends.table import load_runtime
 from harness.measure.conditions import Conditions, disturbance
-from harness.measure.layers import layer_times
+from harness.measure.layers import KernelTimes, layer_times
 from harness.measure.timing import Sampler, Samples, StoppingRule, collect
 from harness.results.conditions import Observed, write_layer_times, write_observed
 from harness.results.store import write_samples
 from harness.support.arrays import Image
 from harness.support.console import Reporter
 
+if TYPE_CHECKING:
+    from harness.measure.monitor import GpuMonitor
 
-class TimedDetector:
-    def __init__(self, engine: Path, spec: EngineSpec, pipeline: Pipeline) -> None:
-        self._engine, self._spec, self._pipeline = CachedEngine(engine, 0.0), spec, pipeline
-        self._monitor = None
-        self._mib: float | None = None
-        backend = load_runtime(spec.platform.backend)
-        if spec.platform.timer == "wall_clock":
-            self.detector = backend.open(engine.read_bytes(), spec, pipeline)
-            return
-        from harness.cuda import device
-        from harness.measure.monitor import GpuMonitor
 
-        monitor = GpuMonitor()
-        device.open_gpu()
-        free = device.free_memory()
-        self.detector = backend.open(engine.read_bytes(), spec, pipeline)
-        self._mib = (free - device.free_memory()) / 2**20
-        self._monitor = monitor.counting(self.detector.images_timed)
+class EngineTimer:
+    """Times one engine, for one trial or for each of a grid of thresholds in turn."""
 
-    def measure(self, images: Sequence[Image], rule: StoppingRule, folder: Path, report: Reporter) -> None:
+    def __init__(self, engine: Path, spec: EngineSpec, images: Sequence[Image], rule: StoppingRule) -> None:
+        self._engine, self._spec, self._images, self._rule = CachedEngine(engine, 0.0), spec, images, rule
+        self._runtime, self._plan = load_runtime(spec.platform.backend), engine.read_bytes()
+        self._monitor: GpuMonitor | None = None
+        self._engine_bytes: int | None = None
+        """The GPU memory of the first detector, less that of its plugins."""
+        self._kernels: KernelTimes | None = None
+        """No threshold changes them, so the first trial's serve the others."""
+        if spec.platform.timer == "cuda_events":
+            from harness.measure import monitor
+
+            self._monitor = monitor.GpuMonitor()
+
+    def measure(self, pipeline: Pipeline, folder: Path, report: Reporter) -> Detector:
         """Leave the samples, their conditions and the layers' times in a trial's folder."""
-        batch, upcoming, monitor = self._pipeline.batch, cycle(images), self._monitor
-        batches = [list(islice(upcoming, batch)) for _ in range(math.ceil(len(images) / batch))]
+        detector, mib = self._open(pipeline)
+        monitor = self._monitor and self._monitor.counting(detector.images_timed)
+        batch, upcoming, rule = pipeline.batch, cycle(self._images), self._rule
+        batches = [list(islice(upcoming, batch)) for _ in range(math.ceil(len(self._images) / batch))]
         check_again = monitor.check_again if monitor else lambda: None
-        first, *others = self.detector.samplers(batches)
+        first, *others = detector.samplers(batches)
         samples = dict(collect(_reporting(first, report, 0, len(others) + 2), rule, monitor=monitor))
         for done, sampler in enumerate(others, start=1):
             samples |= collect(_reporting(sampler, report, done, len(others) + 2), rule.for_stages())
             check_again()
-        kernels = self.detector.kernel_times()
-        check_again()
+        if self._kernels is None:
+            self._kernels = detector.kernel_times()
+            check_again()
 
-        plugin = self._spec.embedded.plugin.name if self._spec.embedded else None
+        plugin, kernels = self._spec.embedded.plugin.name if self._spec.embedded else None, self._kernels
         if plugin and plugin in kernels:
             samples["postprocess"] = kernels[plugin]
         nodes, inspected = _listed(self._engine.nodes), _listed(self._engine.layers)
@@ -60,9 +64,25 @@ class TimedDetector:
         write_samples(folder, samples)
 
         gpu = monitor.conditions if monitor else Conditions()
-        trouble = disturbance(gpu, samples["latency"], self._pipeline.load.pace_ms > 0)
-        observed = Observed(gpu, None if gpu.shared else self._mib, trouble)
+        trouble = disturbance(gpu, samples["latency"], pipeline.load.pace_ms > 0)
+        observed = Observed(gpu, None if gpu.shared else mib, trouble)
         write_observed(folder, observed, monitor.readings if monitor else ())
+        return detector
+
+    def _open(self, pipeline: Pipeline) -> tuple[Detector, float | None]:
+        """Return a detector and its GPU memory in MiB, which counts the kernels that only the first loads."""
+        if not self._monitor:
+            return self._runtime.open(self._plan, self._spec, pipeline), None
+        from harness.cuda import device
+
+        if self._engine_bytes is not None:
+            gc.collect()  # The last detector's buffers must be gone.
+        device.open_gpu()
+        free, plugins = device.free_memory(), pipeline.load.streams * pipeline.batch * pipeline.plugin.memory
+        detector = self._runtime.open(self._plan, self._spec, pipeline)
+        if self._engine_bytes is None:
+            self._engine_bytes = free - device.free_memory() - plugins
+        return detector, (self._engine_bytes + plugins) / 2**20
 
 
 def _reporting(sampler: Sampler, report: Reporter, done: int, total: int) -> Sampler:

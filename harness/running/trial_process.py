@@ -4,8 +4,10 @@ import threading
 from dataclasses import replace
 from functools import partial
 
+from harness.backends.probing import preload
 from harness.results.store import LOG
-from harness.running.trial import DETECTING, TrialInputs, run_trial
+from harness.running.scoring import DETECTING, SCORING
+from harness.running.trial import TrialInputs, TrialRunner
 from harness.running.worker import TrialJob
 from harness.support.child import ChildOptions, ChildProcess
 from harness.support.console import Reporter
@@ -16,14 +18,18 @@ from harness.tasks.boxes.scores import Scores
 class TrialProcess:
     def __init__(self, options: ChildOptions) -> None:
         self._options, self._lock = options, threading.RLock()
-        self._child = ChildProcess(partial(run_trial, tables={}))
+        self._child = ChildProcess(TrialRunner())
         self._expected: set[str] = set()
         """The trials whose detections the process holds."""
         self._alone: set[str] = set()
         """Those whose shared pass has failed."""
 
+    def start(self, backend: str) -> None:
+        """Have the first trial's process load a GPU backend while the run is still being planned."""
+        self._child.start(partial(preload, backend), self._options.environment)
+
     def run(self, job: TrialJob, inputs: TrialInputs, report: Reporter) -> tuple[Scores, int]:
-        """Return what `run_trial` does, or raise `HarnessError` for a fault that is this trial's own."""
+        """Return what `TrialRunner` does, or raise `HarnessError` for a fault that is this trial's own."""
         identity, steps = job.item.id, list[str]()
 
         def watch(step: str, done: int, total: int) -> None:
@@ -31,19 +37,22 @@ class TrialProcess:
             report(step, done, total)
 
         with self._lock:
-            others = {} if identity in self._expected | self._alone else job.others
-            if identity not in self._expected:
+            later = identity in self._expected and self._child.is_running
+            others = {} if later or identity in self._alone else job.others
+            if self._expected and not later:
                 self.close()
             self._expected = (self._expected | others.keys()) - {identity}
             whole = job.timeout.limit("trial_seconds")
             whole = replace(whole, seconds=whole.seconds * (1 + len(others)))
             options = replace(self._options, whole=whole, stall=job.timeout.limit("stall_seconds"))
             try:
-                shared = replace(inputs, others=tuple(others.values()))
+                shared = replace(
+                    inputs, dataset=None if later else inputs.dataset, others=tuple(others.values())
+                )
                 return self._child.call(shared, inputs.folder / LOG, watch, options)
             except HarnessError:
                 self.close()
-                if not others or steps != [DETECTING] or options.stop.is_set():
+                if not others or steps not in ([DETECTING], [SCORING]) or options.stop.is_set():
                     raise
                 self._alone.update([identity, *others])  # Any one's thresholds may have been the cause.
                 return self.run(job, inputs, report)

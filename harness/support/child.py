@@ -54,12 +54,21 @@ class ChildOptions:
 class ChildProcess(Generic[Argument, Result]):
     """A process that calls one function again and again, and so keeps what the function remembers.
 
-    It starts with the first call. A call that fails ends it, and the next starts another.
+    It starts with the first call at the latest. A call that fails ends it, and the next starts another.
     """
 
     def __init__(self, function: Callable[[Argument, Reporter], Result]) -> None:
         self._function, self._held = function, ExitStack()
         self._process: subprocess.Popen[bytes] | None = None
+
+    @property
+    def is_running(self) -> bool:
+        return self._process is not None and self._process.poll() is None
+
+    def start(self, prepare: Callable[[], object], environment: Mapping[str, str]) -> None:
+        """Start it ahead of the first call, to run `prepare` meanwhile. The environment is then this one."""
+        with Path(os.devnull).open("wb") as output:
+            self._start(output, environment, prepare)
 
     def call(
         self,
@@ -79,7 +88,6 @@ class ChildProcess(Generic[Argument, Result]):
         with log.open("ab", buffering=0) as output, ExitStack() as on_failure:
             on_failure.callback(self.close)
             if not (process := self._process) or process.poll() is not None:
-                request = pickle.dumps(self._function) + request
                 process = self._start(output, options.environment)
             self._requests.put(request)
             try:
@@ -98,12 +106,16 @@ class ChildProcess(Generic[Argument, Result]):
         result: Result = content
         return result
 
-    def _start(self, output: IO[bytes], environment: Mapping[str, str]) -> "subprocess.Popen[bytes]":
+    def _start(
+        self, output: IO[bytes], environment: Mapping[str, str], prepare: Callable[[], object] | None = None
+    ) -> "subprocess.Popen[bytes]":
         self.close()
+        greeting = pickle.dumps((self._function, prepare))
         process = self._process = self._held.enter_context(_started(output, environment))
         self._requests, self._answers = SimpleQueue[bytes](), SimpleQueue[tuple[str, Any]]()
         self._held.callback(self._requests.put, b"")
-        threading.Thread(target=_converse, args=(process, self._requests, self._answers), daemon=True).start()
+        conversation = process, greeting, self._requests, self._answers
+        threading.Thread(target=_converse, args=conversation, daemon=True).start()
         return process
 
     def close(self) -> None:
@@ -167,12 +179,17 @@ def _tie(pipe: int, group: int) -> None:
 
 
 def _converse(
-    process: "subprocess.Popen[bytes]", requests: SimpleQueue[bytes], answers: SimpleQueue[tuple[str, Any]]
+    process: "subprocess.Popen[bytes]",
+    greeting: bytes,
+    requests: SimpleQueue[bytes],
+    answers: SimpleQueue[tuple[str, Any]],
 ) -> None:
-    """Pass on the requests, up to an empty one, and the answers to each."""
+    """Pass on the greeting, then the requests, up to an empty one, and the answers to each."""
     assert process.stdin and process.stdout
     try:
         with suppress(EOFError, OSError, pickle.UnpicklingError), process.stdin, process.stdout:
+            process.stdin.write(greeting)
+            process.stdin.flush()
             for request in iter(requests.get, b""):
                 process.stdin.write(request)
                 process.stdin.flush()

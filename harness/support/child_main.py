@@ -12,9 +12,11 @@ from pathlib import Path
 from queue import SimpleQueue
 
 from harness.support.errors import HarnessError, InputError, is_full_disk
+from harness.support.machine import collect_garbage_rarely
 
 
 def serve() -> None:
+    collect_garbage_rarely()
     channel = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # Native libraries print to standard output.
     faulthandler.enable()
@@ -39,8 +41,10 @@ def serve() -> None:
             os._exit(1)
 
     try:
-        function = pickle.load(sys.stdin.buffer)
+        function, prepare = pickle.load(sys.stdin.buffer)
         threading.Thread(target=listen, daemon=True).start()
+        if prepare:
+            prepare()
         while True:
             log, argument = calls.get()
             _print_to(log)

@@ -1,5 +1,6 @@
-"""This machine's processor."""
+"""This machine's processor, and how Python uses it."""
 
+import gc
 import os
 import platform
 from contextlib import suppress
@@ -16,3 +17,8 @@ def cpu_name() -> str:
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def collect_garbage_rarely() -> None:
+    """For harness's own processes. By default, Python goes over a large data set's records many times."""
+    gc.set_threshold(50_000)

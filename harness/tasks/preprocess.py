@@ -1,6 +1,6 @@
 """Preprocessing in NumPy, and the way back from network pixels to image pixels."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -121,19 +121,33 @@ def _taps(source: int, target: int, interpolation: Interpolation) -> tuple[Ints,
 
 def image_boxes(corners: Floats, preprocess: Preprocess, image_width: int, image_height: int) -> Floats:
     """Turn x1, y1, x2, y2 in network pixels into x, y, width, height, clipped to the image."""
-    left, top, width, height = preprocess.place(image_width, image_height)
-    margin = np.array([left, top] * 2, np.float32)
-    size = np.array([image_width, image_height] * 2, np.float32)
-    scale = np.array([image_width / width, image_height / height] * 2, np.float32)
-    # Each project ignores one rounding that it made on the way in, and its published scores include that.
-    if preprocess.letterbox and preprocess.interpolation == "opencv":
-        scale[:] = max(image_width / preprocess.width, image_height / preprocess.height)
-    elif preprocess.centred:
-        margin[:] = np.array([preprocess.width - width, preprocess.height - height] * 2) / 2
-    with np.errstate(over="ignore"):  # They are clipped next.
-        boxes: Floats = np.subtract(corners, margin) * scale
-    np.minimum(np.maximum(boxes, 0, out=boxes), size, out=boxes)
-    boxes[:, 2:] -= boxes[:, :2]
+    return mapped_boxes(corners, image_mappings(preprocess, [(image_height, image_width)]))
+
+
+def image_mappings(preprocess: Preprocess, shapes: Iterable[Sequence[int]]) -> Floats:
+    """Return the margins, scales and sizes that lead back to images of these shapes, as [3, images, 4]."""
+    rows = []
+    for image_height, image_width, *_ in shapes:
+        left, top, width, height = preprocess.place(image_width, image_height)
+        margin: tuple[float, float] = left, top
+        scale = image_width / width, image_height / height
+        # Each project ignores one rounding that it made on the way in, and its published scores include that.
+        if preprocess.letterbox and preprocess.interpolation == "opencv":
+            scale = (max(image_width / preprocess.width, image_height / preprocess.height),) * 2
+        elif preprocess.centred:
+            margin = (preprocess.width - width) / 2, (preprocess.height - height) / 2
+        rows.append((margin * 2, scale * 2, (image_width, image_height) * 2))
+    return np.array(rows, np.float32).swapaxes(0, 1)
+
+
+@np.errstate(over="ignore")  # They are clipped.
+def mapped_boxes(corners: Floats, mappings: Floats) -> Floats:
+    """Do as `image_boxes`, with one of `image_mappings` for each box, or one for all."""
+    boxes: Floats = np.subtract(corners, mappings[0])
+    boxes *= mappings[1]
+    np.minimum(np.maximum(boxes, 0, out=boxes), mappings[2], out=boxes)
+    boxes[:, 2] -= boxes[:, 0]
+    boxes[:, 3] -= boxes[:, 1]
     return boxes
 
 

@@ -2,16 +2,20 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple, Protocol
 
 from harness.backends.base import Pipeline
+from harness.cuda.device import describe_gpu
 from harness.cuda.launcher import AttachedPlugin, PluginOutputs
 from harness.cuda.memory import DeviceBuffer
+from harness.cuda.nvrtc import cubin_from_program
 from harness.cuda.program import Plugin
 from harness.cuda.streams import CudaGraph, Stream
 from harness.graph.names import INPUT, head_name
 from harness.measure.layers import KernelTimes
 from harness.measure.timing import Stage
+from harness.support.waiting import map_in_threads
 
 Enqueue = Callable[[], None]
 
@@ -53,7 +57,8 @@ class StreamContext:
             heads = [
                 self._allocate(head_name(index), shape) for index, shape in enumerate(pipeline.head.shapes)
             ]
-            self.steps["postprocess"] = lambda: attached.enqueue([head.pointer for head in heads], stream)
+            self._heads = [head.pointer for head in heads]
+            self.steps["postprocess"] = partial(attached.enqueue, self._heads, stream)
             self.outputs = attached.outputs
             engine.bind(inputs, heads)
         else:
@@ -65,6 +70,14 @@ class StreamContext:
         stream.synchronize()
         self.launch = self.launcher(*self.steps.values())
         """Enqueues all from the input tensor to the boxes."""
+
+    def attach(self, plugins: Sequence[Plugin]) -> tuple[list[PluginOutputs], list[Enqueue]]:
+        """Return the outputs of more plugins on the same raw heads, and the steps that launch them."""
+        batch, capability = self._pipeline.batch, describe_gpu().capability
+        list(map_in_threads(lambda plugin: cubin_from_program(plugin.program, capability), plugins))
+        workspace = DeviceBuffer(batch * max(plugin.workspace_bytes for plugin in plugins))
+        attached = [AttachedPlugin(plugin, batch, workspace) for plugin in plugins]
+        return [x.outputs for x in attached], [partial(x.enqueue, self._heads, self.stream) for x in attached]
 
     def launcher(self, *steps: Enqueue) -> Enqueue:
         if self._pipeline.load.cuda_graph:

@@ -1,8 +1,13 @@
 """Any GPU engine as a detector: preprocessing in front, and the plugin behind."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import chain
+from typing import Any
 
-from harness.backends.base import Pipeline
+from numpy.typing import NDArray
+
+from harness.backends.base import Pipeline, in_images
 from harness.backends.gpu.context import GpuEngine, StreamContext
 from harness.backends.gpu.jpeg import open_decoder
 from harness.backends.gpu.preprocessor import DeviceImage, GpuPreprocessor
@@ -10,8 +15,8 @@ from harness.backends.gpu.timer import GpuTimer
 from harness.data.images import ImageFile, read_batches
 from harness.measure.layers import KernelTimes
 from harness.measure.timing import Sampler
-from harness.support.arrays import Image
-from harness.tasks.boxes.head import Detections
+from harness.support.arrays import Floats, Image
+from harness.tasks.boxes.head import BatchDetections, Detections
 from harness.tasks.table import TASKS
 
 
@@ -24,24 +29,41 @@ class GpuDetector:
         self._contexts = [StreamContext(item, pipeline, attach) for item in (engine, *copies)]
         self._preprocessor = GpuPreprocessor(pipeline.preprocess, pipeline.batch, self._contexts[0].stream)
 
-    def detect_files(self, files: Sequence[ImageFile]) -> Iterator[list[Detections]]:
+    def detect_files(
+        self, files: Sequence[ImageFile], pipelines: Sequence[Pipeline]
+    ) -> Iterator[list[BatchDetections]]:
+        """While the GPU runs one batch, the host reads the boxes of the one before and decodes later ones."""
+        context, others = self._contexts[0], [pipeline.plugin for pipeline in pipelines[1:]]
+        outputs, steps = context.attach(others) if others else ([], [])
+        outputs = [context.outputs, *outputs]
+        steps += [partial(item.buffer.download, context.stream) for item in outputs]
+        finish = context.launcher(*steps)
         decoder = open_decoder() if any(file.plain_jpeg for file in files) else None
-        yield from map(
-            self.detect, (decoder.read_batches if decoder else read_batches)(files, self._pipeline.batch)
-        )
+        running: Sequence[Image | DeviceImage] = ()  # The GPU may still be reading them.
+        read = decoder.read_batches if decoder else read_batches
+        batches: Iterator[Sequence[Image | DeviceImage]] = read(files, self._pipeline.batch)
+        for images in chain(batches, [()]):
+            context.stream.synchronize()
+            done, running = running, images
+            arrays = [[array[: len(done)].copy() for array in item.arrays] for item in outputs]
+            if images:
+                self._preprocessor.feed(images, context.input.pointer)
+                context.launch()
+                finish()
+            if done:
+                mappings = self._pipeline.mappings(done)
+                yield [_read(*pair, mappings) for pair in zip(pipelines, arrays, strict=True)]
         self.gpu_decoded += decoder.decoded if decoder else 0
 
-    def detect(self, images: Sequence[Image | DeviceImage]) -> list[Detections]:
-        pipeline, context = self._pipeline, self._contexts[0]
+    def detect(self, images: Sequence[Image]) -> list[Detections]:
+        context = self._contexts[0]
         self._preprocessor.feed(images, context.input.pointer)
         context.launch()
-        by_image = zip(*context.outputs.read(context.stream), strict=True)
-        return [
-            pipeline.in_image(
-                TASKS[pipeline.task].read_plugin(outputs, pipeline.head, pipeline.thresholds), image
-            )
-            for image, outputs in zip(images, by_image, strict=False)
-        ]
+        context.outputs.buffer.download(context.stream)
+        mappings = self._pipeline.mappings(images)  # While the GPU works.
+        arrays = [array[: len(images)] for array in context.outputs.arrays]
+        context.stream.synchronize()
+        return _read(self._pipeline, arrays, mappings).by_image()
 
     def samplers(self, batches: Sequence[Sequence[Image]]) -> list[Sampler]:
         timer = self._timer = GpuTimer(self._contexts, self._preprocessor, self._pipeline.load, batches)
@@ -52,3 +74,7 @@ class GpuDetector:
 
     def kernel_times(self) -> KernelTimes:
         return self._timer.kernels()
+
+
+def _read(pipeline: Pipeline, outputs: Sequence[NDArray[Any]], mappings: Floats) -> BatchDetections:
+    return in_images(TASKS[pipeline.task].read_plugin(outputs, pipeline.head, pipeline.thresholds), mappings)

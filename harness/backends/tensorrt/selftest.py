@@ -14,7 +14,7 @@ from harness.support.files import cache_dir, content_key, plugin_sources
 from harness.tasks.boxes.head import Head, Thresholds, YoloGrid
 from harness.tasks.boxes.kernels import yolo_plugin
 from harness.tasks.boxes.yolo import yolo_detections
-from harness.tasks.preprocess import Preprocess, tensor_from_image
+from harness.tasks.preprocess import Preprocess, image_boxes, tensor_from_image
 
 _LIMIT = TimeLimit(900)
 
@@ -62,6 +62,6 @@ def _self_test(job: tuple[Platform, HostName], report: Reporter) -> None:
     images = list(np.random.default_rng(0).integers(0, 256, (2, 8, 8, 3), np.uint8))
     for image, found in zip(images, detector.detect(images), strict=True):
         raw = np.concatenate([tensor_from_image(image, pipeline.preprocess)] * 2)
-        expected = pipeline.in_image(yolo_detections([raw], head, pipeline.thresholds), image)
-        if not all(map(np.array_equal, found, expected)):
+        corners, *rest = yolo_detections([raw], head, pipeline.thresholds)
+        if not all(map(np.array_equal, found, (image_boxes(corners, pipeline.preprocess, 8, 8), *rest))):
             raise HarnessError(f"the {host} host's self-test gave wrong detections")

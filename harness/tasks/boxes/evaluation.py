@@ -1,6 +1,7 @@
 """A data set's detections as columns, and their scores."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import polars as pl
@@ -9,14 +10,14 @@ from harness.data.annotations import Annotations, id_column
 from harness.support.errors import HarnessError
 from harness.tasks.boxes.accuracy import Accuracy
 from harness.tasks.boxes.breakdown import break_down, count_by_image
-from harness.tasks.boxes.head import Detections
+from harness.tasks.boxes.head import BatchDetections
 from harness.tasks.boxes.matching import Matches, match
 from harness.tasks.boxes.scores import Scores, scores_from_matches
 
 
-def table_from_detections(found: Sequence[Detections], categories: Sequence[int | None]) -> pl.DataFrame:
+def table_from_detections(found: Sequence[BatchDetections], categories: Sequence[int | None]) -> pl.DataFrame:
     """Return a row for each detection, whose `image` is a position in the data set."""
-    boxes, scores, classes = (np.concatenate(part) for part in zip(*found, strict=True))
+    counts, boxes, scores, classes = (np.concatenate(part) for part in zip(*found, strict=True))
     if classes.max(initial=0) >= len(categories):
         raise HarnessError(
             f"the model found class {classes.max()}, but only {len(categories)} classes are known; "
@@ -24,7 +25,7 @@ def table_from_detections(found: Sequence[Detections], categories: Sequence[int 
         )
     return pl.DataFrame(
         {
-            "image": np.repeat(np.arange(len(found)), [len(item.scores) for item in found]),
+            "image": np.repeat(np.arange(len(counts)), counts),
             "class": classes,
             "category_id": id_column(categories).gather(classes),
             **dict(zip(("x", "y", "width", "height"), boxes.T, strict=True)),
@@ -43,4 +44,7 @@ def match_table(truth: Annotations, detections: pl.DataFrame) -> Matches:
 def evaluate(truth: Annotations, detections: pl.DataFrame) -> tuple[Scores, Accuracy, pl.DataFrame]:
     """Return the COCO figures, what lies behind them, and the counts by image."""
     matches = match_table(truth, detections)
-    return scores_from_matches(matches), break_down(truth, matches), count_by_image(matches)
+    with ThreadPoolExecutor(1) as thread:
+        scores = thread.submit(scores_from_matches, matches)
+        accuracy, counts = break_down(truth, matches), count_by_image(matches)
+    return scores.result(), accuracy, counts

@@ -1,8 +1,11 @@
 """What a network's raw outputs mean, how boxes are chosen from them, and what comes out."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from typing import Literal, NamedTuple
+
+import numpy as np
 
 from harness.support.arrays import Floats, Ints
 
@@ -79,3 +82,21 @@ class Detections(NamedTuple):
     """x1, y1, x2, y2 in network pixels from a plugin; x, y, width, height in image pixels from a detector."""
     scores: Floats
     classes: Ints
+
+
+class BatchDetections(NamedTuple):
+    """Several images' `Detections` in one set of columns, image after image."""
+
+    counts: Ints
+    boxes: Floats
+    scores: Floats
+    classes: Ints
+
+    def by_image(self) -> list[Detections]:
+        ends = pairwise(accumulate(self.counts.tolist(), initial=0))
+        return [Detections(self.boxes[a:b], self.scores[a:b], self.classes[a:b]) for a, b in ends]
+
+
+def batch_from_detections(found: Sequence[Detections]) -> BatchDetections:
+    counts = np.array([len(item.scores) for item in found], np.int32)
+    return BatchDetections(counts, *map(np.concatenate, zip(*found, strict=True)))

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from harness.data.annotations import Annotations
+from harness.support.waiting import map_in_threads
 
 IOUS = np.linspace(0.5, 0.95, 10)
 MOST = 100
@@ -72,7 +73,8 @@ def match(annotations: Annotations, detections: Reals) -> Matches:
     label, image = np.divmod(group, images)
     score, area = detections[:, 5][rows], (detections[:, 3] * detections[:, 4])[rows]
 
-    def within(low: float, high: float) -> Matches:
+    def within(areas: tuple[float, float]) -> Matches:
+        low, high = areas
         counted = ~objects.crowd & (objects.area >= low) & (objects.area <= high)
         relevant = (inside := (area >= low) & (area <= high)).copy()
         hit, ignored = _greedy(pairs, rank[paired], counted, objects.crowd)
@@ -85,7 +87,8 @@ def match(annotations: Annotations, detections: Reals) -> Matches:
         columns = image[kept], label[kept], score[kept], flags[0], flags[1]
         return Matches(images, *columns, object_image, object_label, rank[kept])
 
-    return replace(within(*_ANY_AREA), by_size={name: within(*ends) for name, ends in _SIZES.items()})
+    whole, *parts = map_in_threads(within, [_ANY_AREA, *_SIZES.values()])
+    return replace(whole, by_size=dict(zip(_SIZES, parts, strict=True)))
 
 
 def _objects(annotations: Annotations) -> _Objects:

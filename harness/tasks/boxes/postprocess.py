@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from harness.cuda.program import Plugin
 from harness.support.arrays import Floats
 from harness.support.errors import InputError
 from harness.tasks.boxes import kernels
-from harness.tasks.boxes.head import Detections, Head, Thresholds
+from harness.tasks.boxes.head import BatchDetections, Detections, Head, Thresholds, batch_from_detections
 from harness.tasks.boxes.ssd import SsdHead, SsdOutputs, ssd_detections
 from harness.tasks.boxes.table import TableHead, table_detections
 from harness.tasks.boxes.yolo import yolo_detections
@@ -100,3 +101,17 @@ def detections_from_plugin(
         return head.detections(SsdOutputs(*outputs), thresholds)
     counts, *columns = outputs
     return Detections(*(column[: counts[0]] for column in columns))
+
+
+def batch_from_plugin(
+    outputs: Sequence[NDArray[Any]], head: AnyHead, thresholds: Thresholds
+) -> BatchDetections:
+    """Read the plugin's outputs for several images. The result shares no memory with them."""
+    if isinstance(head, SsdHead):
+        by_image = zip(*outputs, strict=True)
+        return batch_from_detections([detections_from_plugin(x, head, thresholds) for x in by_image])
+    counts, boxes, scores, classes = outputs
+    rows = np.flatnonzero(np.arange(thresholds.max_detections, dtype=np.int32) < counts)
+    return BatchDetections(
+        counts.flatten(), boxes.reshape(-1, 4).take(rows, axis=0), scores.take(rows), classes.take(rows)
+    )

@@ -91,3 +91,20 @@ def test_a_pass_serves_no_more_trials_than_memory_allows():
     assert list(passes(range(10), trials, 5000).values()) == [5, 0, 0, 0, 0] * 2
     assert passes([0, 2, 3, 4, 5], trials, 20_000) == {0: 2, 2: 0, 3: 2, 4: 0, 5: 1}
     assert set(passes(range(10), trials, 100_000).values()) == {1}
+
+
+@pytest.mark.parametrize(
+    ("plugins", "scores", "expected"),
+    [
+        ("auto", [0.1], [("engine", 1)]),
+        ("auto", [0.1, 0.2], [("attached", 2), ("attached", 0)]),
+        ("engine", [0.1, 0.2], [("engine", 1), ("engine", 1)]),
+    ],
+)
+def test_a_grid_on_tensorrt_shares_its_pass_unless_the_plugins_must_be_inside(plugins, scores, expected):
+    sweep = {"backend": "tensorrt", "plugins": plugins}
+    trials = expand(
+        load_experiment(small_experiment(postprocess={"score": scores}, sweep=sweep)), {}, "engine"
+    )
+    served = passes(range(len(trials)), trials, 5000)
+    assert [(trial.plugins, served[place]) for place, trial in enumerate(trials)] == expected

@@ -1,8 +1,9 @@
 import numpy as np
+import polars as pl
 import pytest
 
 import harness
-from tests.support import SHAPES_CFG, small_experiment, write_weights
+from tests.support import SHAPES_CFG, SSD_FILES, small_experiment, write_weights
 
 COMMON = {"dataset": "shapes", "build": {"optimization_level": 0, "workspace_mib": 512, "jobs": 3}}
 
@@ -59,3 +60,22 @@ def test_thresholds_share_an_engine_and_build_keys_do_not(tensorrt, tmp_path):
     rows = harness.run(small_experiment(**grid, build=build, sweep=sweep), tmp_path / "gpu", report=False)
     assert cpu[0] != cpu[1] and rows["ap"].to_list() == pytest.approx(cpu * 2, abs=1e-4)
     assert rows["engine"].n_unique() == rows.select("engine", "workspace_mib").n_unique() == 2
+
+
+@pytest.mark.parametrize("model", ["shapes-tiny", {"path": SSD_FILES / "mobiledet.pb"}], ids=["yolo", "ssd"])
+def test_the_last_of_a_grid_stores_what_it_would_alone(model, tensorrt, tmp_path):
+    grid = {"score": [0.3, 0.01], "max_detections": [1, 50], "class_agnostic": [True, False]}
+    sweep = {"backend": "tensorrt", "plugins": "attached", "batch": 3}
+    stored, memory = [], []
+    for name, postprocess in (("grid", grid), ("alone", {key: values[-1] for key, values in grid.items()})):
+        experiment = small_experiment(models=model, postprocess=postprocess, sweep=sweep, **COMMON)
+        rows = harness.run(experiment, tmp_path / name, report=False)
+        assert rows["error"].to_list() == [None] * len(rows)
+        trial = tmp_path / name / "trials" / rows["trial"][-1]
+        detections = pl.read_parquet(trial / "detections.parquet").rows()
+        stored.append(
+            (trial.name, detections, (trial / "accuracy.json").read_text(), rows["gpu_decoded"][-1])
+        )
+        memory += rows["device_memory_mib"].to_list()
+    assert stored[0] == stored[1] and len(stored[0][1]) > 10
+    assert None in memory or max(memory) - min(memory) <= 4  # It is null beside another process.

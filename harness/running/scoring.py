@@ -1,0 +1,75 @@
+"""One pass of a network over a data set, scored for one trial or for a whole grid of thresholds."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+
+from harness.backends.base import Detector, Pipeline
+from harness.data.dataset import Dataset
+from harness.results.accuracy import write_accuracy
+from harness.results.checksums import write_checked
+from harness.results.store import DETECTIONS, detections_parquet
+from harness.support.console import Reporter
+from harness.support.waiting import map_in_threads
+from harness.tasks.boxes.accuracy import Accuracy
+from harness.tasks.boxes.head import BatchDetections
+from harness.tasks.boxes.scores import Scores
+from harness.tasks.table import TASKS
+
+DETECTING, SCORING = "detecting", "scoring"
+
+
+@dataclass(frozen=True)
+class Scored:
+    """What a trial stores of its accuracy."""
+
+    scores: Scores
+    accuracy: Accuracy
+    counts: pl.DataFrame
+    detections: bytes
+    gpu_decoded: int
+
+    def write(self, folder: Path) -> None:
+        write_checked(folder / DETECTIONS, self.detections)
+        write_accuracy(folder, self.accuracy, self.counts)
+
+
+def detect_dataset(
+    detector: Detector, dataset: Dataset, pipelines: Sequence[Pipeline], report: Reporter
+) -> list[list[BatchDetections]]:
+    """Return each pipeline's batches."""
+    found, done = [list[BatchDetections]() for _ in pipelines], 0
+    report(DETECTING, done, len(dataset.files))
+    for batches in detector.detect_files(dataset.files, pipelines):
+        for so_far, batch in zip(found, batches, strict=True):
+            so_far.append(batch)
+        report(DETECTING, done := done + len(batches[0].counts), len(dataset.files))
+    return found
+
+
+def score_dataset(
+    detector: Detector,
+    dataset: Dataset,
+    pipelines: Sequence[Pipeline],
+    categories: Sequence[int | None],
+    report: Reporter,
+) -> list[Scored]:
+    task, truth = TASKS[pipelines[0].task], dataset.annotations
+    found, ids = detect_dataset(detector, dataset, pipelines, report), [x["id"] for x in truth.images]
+
+    def score(batches: list[BatchDetections]) -> Scored:
+        table = task.tabulate(batches, categories)
+        batches.clear()
+        with ThreadPoolExecutor(1) as thread:
+            stored = thread.submit(detections_parquet, table, ids)
+            return Scored(*task.evaluate(truth, table), stored.result(), detector.gpu_decoded)
+
+    scored: list[Scored] = []
+    report(SCORING, 0, len(found))
+    for item in map_in_threads(score, found):
+        scored.append(item)
+        report(SCORING, len(scored), len(found))
+    return scored
