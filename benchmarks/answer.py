@@ -1,10 +1,9 @@
 """From command to answer: the time of whole `harness run` commands, beside an earlier release's.
 
-The data set is copied up to 5,000 distinct files. Engines are FP16 at batch 16, and timing is the default.
-Targets:
-- with a cached engine, 3 times as fast as before, with AP within 0.002 and under 4 GB;
-- at level 1, a second engine with other weights in a fifth of the first's time, with its own AP and latency
-  within 2%;
+The data set is copied up to 5,000 distinct files. Engines are FP16 at batch 16 and level 1, and timing
+is the default. Targets:
+- with a cached engine, 3 times as fast as before, with the same AP and under 4 GB;
+- a second engine with other weights in a fifth of the first's time, with its own AP and latency within 2%;
 - a 5 by 5 grid of score and IoU in a quarter of the time of 25 single runs, each with the same AP;
 - end to end within the latency plus 1.5 times a bare copy of the pixels to the GPU.
 The exit status is 1 if one is missed. Both versions run in this Python, and 0.3.0 needs hotcoco in it.
@@ -38,6 +37,19 @@ from harness.support.machine import cpu_name, usable_cores
 BATCH = 16
 SCORES, IOUS = [0.001, 0.005, 0.01, 0.05, 0.25], [0.45, 0.5, 0.6, 0.65, 0.7]
 
+ADOPT = """
+import sys, pathlib, unittest.mock
+from harness.backends import cache
+from harness.experiment import loading, plan
+
+experiment, engine = map(pathlib.Path, sys.argv[1:])
+(trial,) = plan.make_plan(loading.load_experiment(experiment)).trials
+backend = type(cache.get_backend(trial.engine.platform.backend))
+with unittest.mock.patch.object(backend, "build", return_value=engine.read_bytes()):
+    cache.build_engine((trial.files, trial.engine), print)
+"""
+"""Has 0.3.0 cache a given engine in place of building one."""
+
 
 @dataclass
 class Outcome:
@@ -52,7 +64,14 @@ class Checkout:
 
     def __init__(self, source: Path, folder: Path, cache: Path, common: dict[str, Any]) -> None:
         self._folder, self._common, self._numbers = folder, common, count()
-        self._environment = {"PYTHONPATH": str(source.resolve()), "HARNESS_CACHE": str(cache.resolve())}
+        own = {"PYTHONPATH": str(source.resolve()), "HARNESS_CACHE": str(cache.resolve())}
+        self._environment = {**os.environ, **own}
+
+    def adopt(self, engine: Path) -> None:
+        """Two builds differ in speed and AP, so both versions run one engine."""
+        write_json(self._folder / "adopt.yaml", self._common)
+        command = [sys.executable, "-c", ADOPT, "adopt.yaml", engine.resolve()]
+        subprocess.run(command, cwd=self._folder, env=self._environment, check=True)
 
     def run(self, **changes: Any) -> Outcome:
         """Run an experiment into a new results folder."""
@@ -64,7 +83,7 @@ class Checkout:
             process = psutil.Popen(
                 [sys.executable, "-m", "harness", *command],
                 cwd=self._folder,
-                env={**os.environ, **self._environment},
+                env=self._environment,
                 stdout=output,
             )
             while process.poll() is None:
@@ -125,11 +144,13 @@ def bare_copy_ms(dataset: dict[str, str]) -> float:
     return statistics.median(times)
 
 
-def measure_builds(checkout: Checkout, models: list[dict[str, str]], sweep: dict[str, Any]) -> dict[str, Any]:
+def measure_builds(checkout: Checkout, sweep: dict[str, Any], **changes: Any) -> dict[str, Any]:
     """One builder makes each model's engine, and then the same with the plugin and its thresholds inside."""
     sweep = {**sweep, "plugins": ["attached", "engine"]}
-    first, inside, second, _ = checkout.run(models=models, sweep=sweep, build={"optimization_level": 1}).rows
-    (on_cpu,) = checkout.run(models=models[1:], sweep={"backend": "onnxruntime"}).rows
+    first, inside, second, _ = checkout.run(**changes, sweep=sweep).rows
+    (on_cpu,) = checkout.run(
+        **changes | {"models": changes["models"][1:]}, sweep={"backend": "onnxruntime"}
+    ).rows
     return {
         "distinct_pictures": first["images"],
         "first_build_s": first["build_s"],
@@ -154,14 +175,15 @@ def measure_grid(checkout: Checkout, kernels: Path, number: int) -> dict[str, An
 
     grid = run(score=SCORES, iou=IOUS)
     singles = [run(score=SCORES[n % 5], iou=IOUS[(n + n // 5) % 5]) for n in range(number)]
-    aps = {(row["score_threshold"], row["iou_threshold"]): row["ap"] for row in grid.rows}
-    alone = [outcome.rows[0] for outcome in singles]
+    together = {row["trial"]: row for row in grid.rows}
+    pairs = [(together[outcome.rows[0]["trial"]], outcome.rows[0]) for outcome in singles]
     return {
         "grid_s": grid.seconds,
         "grid_memory_gb": grid.memory_gb,
         "single_s": statistics.mean(outcome.seconds for outcome in singles),
         "singles": number,
-        "grid_equals_singles": all(x["ap"] == aps[x["score_threshold"], x["iou_threshold"]] for x in alone),
+        "grid_equals_singles": all(x["ap"] == y["ap"] for x, y in pairs),
+        "grid_latency_gap": max(abs(x["latency_p50_ms"] / y["latency_p50_ms"] - 1) for x, y in pairs),
     }
 
 
@@ -171,15 +193,17 @@ def measure(options: argparse.Namespace, folder: Path) -> dict[str, Any]:
     models = [options.model.resolve(), with_other_weights(options.model, folder / "other.onnx")]
     models = [{"name": path.stem, "path": str(path), "layout": options.layout} for path in models]
     sweep = {"backend": options.backend, "precision": "fp16", "batch": BATCH, "plugins": "attached"}
-    common = {"models": models[:1], "dataset": copies, "sweep": sweep, "build": {"optimization_level": 0}}
+    common = {"models": models[:1], "dataset": copies, "sweep": sweep, "build": {"optimization_level": 1}}
     source, caches = Path(__file__).parent.parent, options.cache or folder / "caches"
     now = Checkout(source, folder / "now", caches / "now", common)
     before = Checkout(options.before, folder / "before", caches / "before", common)
-    for checkout in (now, before):  # It builds the engine, and Python compiles the modules.
-        checkout.run(dataset=originals)
-    trial, earlier = sorted((now.run() for _ in range(3)), key=lambda x: x.seconds)[1], before.run()
+    print(builds := measure_builds(now, sweep, models=models, dataset=originals), flush=True)
+    trial = sorted((now.run() for _ in range(3)), key=lambda x: x.seconds)[1]
     (row,) = trial.rows
-    figures = {
+    before.adopt(caches / "now/engines" / row["engine"] / "engine.bin")
+    before.run(dataset={**originals, "limit": 1}, timing={"samples": 1})  # It compiles modules and kernels.
+    earlier = before.run()
+    return {
         "device": row["device"],
         "timer": row["timer"],
         "cpu": cpu_name(),
@@ -197,18 +221,16 @@ def measure(options: argparse.Namespace, folder: Path) -> dict[str, Any]:
         "latency_ms": row["latency_p50_ms"],
         "end_to_end_ms": row["end_to_end_ms"],
         "end_to_end_before_ms": earlier.rows[0]["end_to_end_ms"],
+        **builds,
         **measure_grid(now, caches / "now/kernels", options.singles),
+        "bare_copy_ms": bare_copy_ms(copies) if row["timer"] == "cuda_events" else None,
     }
-    print(json.dumps(figures), flush=True)  # The builds take minutes more.
-    builder = Checkout(source, folder / "builds", folder / "empty cache", {"dataset": originals})
-    figures |= measure_builds(builder, models, sweep)
-    return {**figures, "bare_copy_ms": bare_copy_ms(copies) if row["timer"] == "cuda_events" else None}
 
 
 def targets(x: dict[str, Any]) -> dict[str, bool]:
     return {
         "trial": x["trial_s"] <= x["trial_before_s"] / 3,
-        "trial's AP": abs(x["ap"] - x["ap_before"]) <= 0.002,
+        "trial's AP": abs(x["ap"] - x["ap_before"]) < 1e-9,
         "memory": x["memory_gb"] < 4,
         "second build": x["second_build_s"] <= x["first_build_s"] / 5,
         "second AP": abs(x["second_ap"] - x["second_ap_on_cpu"])
@@ -231,7 +253,7 @@ def main() -> None:
     parser.add_argument("--layout", default="yolov5")
     parser.add_argument("--count", type=int, default=5000)
     parser.add_argument("--singles", type=int, default=25, help="how many of the grid's trials to run alone")
-    parser.add_argument("--cache", type=Path, help="a folder that keeps the two engines of level 0")
+    parser.add_argument("--cache", type=Path, help="keeps the engines, whose build times a later run repeats")
     parser.add_argument("--backend", default="tensorrt")
     parser.add_argument("--out", type=Path, help="results/reference/answer.json, for TensorRT")
     options = parser.parse_args()

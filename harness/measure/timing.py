@@ -81,12 +81,16 @@ class StoppingRule:
         median = median_estimate(samples)
         return median is not None and median.margin <= self.tolerance * median.value
 
+    def when_warm(self) -> "StoppingRule":
+        """For a device that has just been under the same load."""
+        return replace(self, warmup_seconds=self.warmup_seconds / 5)
+
     def for_stages(self) -> "StoppingRule":
         """The passes after the first find the device warm, and give medians only."""
         return replace(
             self,
             warmup_seconds=0,
-            seconds=min(self.seconds, 0.25),
+            seconds=self.seconds / 20,
             min_seconds=min(self.min_seconds, 0.05),
             settled_samples=0,
         )

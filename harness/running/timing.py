@@ -23,6 +23,8 @@ from harness.support.console import Reporter
 if TYPE_CHECKING:
     from harness.measure.monitor import GpuMonitor
 
+_STAYS_WARM_SECONDS = 0.5
+
 
 class EngineTimer:
     """Times one engine, for one trial or for each of a grid of thresholds in turn."""
@@ -35,6 +37,7 @@ class EngineTimer:
         """The GPU memory of the first detector, less that of its plugins."""
         self._kernels: KernelTimes | None = None
         """No threshold changes them, so the first trial's serve the others."""
+        self._ended = -math.inf
         if spec.platform.timer == "cuda_events":
             from harness.measure import monitor
 
@@ -48,6 +51,8 @@ class EngineTimer:
         batches = [list(islice(upcoming, batch)) for _ in range(math.ceil(len(self._images) / batch))]
         check_again = monitor.check_again if monitor else lambda: None
         first, *others = detector.samplers(batches)
+        if monitor and time.monotonic() - self._ended < _STAYS_WARM_SECONDS:
+            rule = rule.when_warm()
         samples = dict(collect(_reporting(first, report, 0, len(others) + 2), rule, monitor=monitor))
         for done, sampler in enumerate(others, start=1):
             samples |= collect(_reporting(sampler, report, done, len(others) + 2), rule.for_stages())
@@ -55,6 +60,7 @@ class EngineTimer:
         if self._kernels is None:
             self._kernels = detector.kernel_times()
             check_again()
+        self._ended = time.monotonic()
 
         plugin, kernels = self._spec.embedded.plugin.name if self._spec.embedded else None, self._kernels
         if plugin and plugin in kernels:

@@ -1,8 +1,10 @@
 """The child process of a worker's trials. It is new for each trial, except within a grid of thresholds."""
 
 import threading
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from importlib import import_module
 
 from harness.backends.probing import preload
 from harness.results.store import LOG
@@ -13,6 +15,12 @@ from harness.support.child import ChildOptions, ChildProcess
 from harness.support.console import Reporter
 from harness.support.errors import HarnessError
 from harness.tasks.boxes.scores import Scores
+
+
+def _load_libraries(backend: str) -> None:
+    preload(backend)
+    with suppress(ImportError, RuntimeError):
+        import_module("nvidia.nvimgcodec")
 
 
 class TrialProcess:
@@ -26,7 +34,7 @@ class TrialProcess:
 
     def start(self, backend: str) -> None:
         """Have the first trial's process load a GPU backend while the run is still being planned."""
-        self._child.start(partial(preload, backend), self._options.environment)
+        self._child.start(partial(_load_libraries, backend), self._options.environment)
 
     def run(self, job: TrialJob, inputs: TrialInputs, report: Reporter) -> tuple[Scores, int]:
         """Return what `TrialRunner` does, or raise `HarnessError` for a fault that is this trial's own."""

@@ -53,6 +53,7 @@ class GpuDetector:
             if done:
                 mappings = self._pipeline.mappings(done)
                 yield [_read(*pair, mappings) for pair in zip(pipelines, arrays, strict=True)]
+        del done  # Before their decoder.
         self.gpu_decoded += decoder.decoded if decoder else 0
 
     def detect(self, images: Sequence[Image]) -> list[Detections]:

@@ -4,6 +4,7 @@ import sys
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -18,6 +19,12 @@ from harness.support.files import read_bytes
 _BATCHES_AHEAD = 2
 
 
+@cache
+def _lasting_stream() -> Stream:
+    """An image is freed on the stream that decoded it, and crashes the process if that is gone."""
+    return Stream()
+
+
 class JpegDecoder:
     def __init__(self, codec: Any) -> None:
         # The fixed-function decoder that some GPUs have is left out, so that every GPU gives the same
@@ -28,7 +35,7 @@ class JpegDecoder:
         ]
         self._decoder = codec.Decoder(backends=backends, options=":fancy_upsampling=1")
         self._parameters = codec.DecodeParams(apply_exif_orientation=False)
-        self._stream = Stream()
+        self._stream = _lasting_stream()
         self.decoded = 0
         """How many images the GPU has decoded. The CPU did the rest."""
 

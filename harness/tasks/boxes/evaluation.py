@@ -36,9 +36,11 @@ def table_from_detections(found: Sequence[BatchDetections], categories: Sequence
 
 def match_table(truth: Annotations, detections: pl.DataFrame) -> Matches:
     codes = {str(category): code for category, code in truth.category_codes().items()}
-    code = pl.col("category_id").cast(pl.String).replace_strict(codes, default=None, return_dtype=pl.Float64)
+    found = detections["category_id"].unique().drop_nulls()
+    known = pl.Series([codes.get(str(category)) for category in found], dtype=pl.Float64)
+    code = pl.col("category_id").replace_strict(found, known, default=None, return_dtype=pl.Float64)
     rows = detections.select("image", "x", "y", "width", "height", "score", code).drop_nulls()
-    return match(truth, rows.cast(pl.Float64).to_numpy(order="c"))
+    return match(truth, rows.cast(pl.Float64).to_numpy())
 
 
 def evaluate(truth: Annotations, detections: pl.DataFrame) -> tuple[Scores, Accuracy, pl.DataFrame]:

@@ -108,9 +108,9 @@ def _objects(annotations: Annotations) -> _Objects:
 def _ranked(detections: Reals, codes: Reals, images: int) -> tuple[Indices, Indices, Indices]:
     """Return the rows that count, their groups and their ranks. Ties go to the earlier image, then row."""
     (rows,) = np.nonzero(np.isin(detections[:, 6], codes))
-    label = np.searchsorted(codes, detections[rows, 6])
-    group = label * images + detections[rows, 0].astype(np.intp)
-    order = np.lexsort((group, -detections[rows, 5], label.astype(np.min_scalar_type(len(codes)))))
+    label = np.searchsorted(codes, detections[:, 6][rows])
+    group = label * images + detections[:, 0][rows].astype(np.intp)
+    order = np.lexsort((group, -detections[:, 5][rows], label.astype(np.min_scalar_type(len(codes)))))
     rows, group, rank = rows[order], group[order], np.empty_like(rows)
     by_group = np.argsort(group, kind="stable")
     rank[by_group] = _places(group[by_group])
@@ -130,7 +130,7 @@ def _close_pairs(detections: Reals, rows: Indices, groups: Indices, objects: _Ob
     first, counts = starts[place], sizes[place]
     theirs, parts = np.ascontiguousarray(objects.box.T), []
     for chunk in np.array_split(np.arange(len(near)), counts.sum() // _PAIRS_AT_ONCE + 1):
-        mine = np.ascontiguousarray(detections[rows[near[chunk]], 1:5].T)
+        mine = [detections[:, column][rows[near[chunk]]] for column in range(1, 5)]
         i = np.repeat(np.arange(len(chunk)), counts[chunk])
         j, common = first[chunk][i] + _places(i), np.ones(len(i))
         for axis in (0, 1):  # The first already rules out most pairs.

@@ -1,8 +1,12 @@
+import json
+
 import numpy as np
+import PIL.Image
 import polars as pl
 import pytest
 
 import harness
+from harness.models.zoo import DATASETS
 from tests.support import SHAPES_CFG, SSD_FILES, small_experiment, write_weights
 
 COMMON = {"dataset": "shapes", "build": {"optimization_level": 0, "workspace_mib": 512, "jobs": 3}}
@@ -79,3 +83,26 @@ def test_the_last_of_a_grid_stores_what_it_would_alone(model, tensorrt, tmp_path
         memory += rows["device_memory_mib"].to_list()
     assert stored[0] == stored[1] and len(stored[0][1]) > 10
     assert None in memory or max(memory) - min(memory) <= 4  # It is null beside another process.
+
+
+def test_a_grid_on_jpeg_files_scores_like_the_cpu(tensorrt, tmp_path):
+    pytest.importorskip("nvidia.nvimgcodec", reason="needs nvImageCodec")
+    annotations, images = DATASETS["shapes"]()
+    truth = json.loads(annotations.read_bytes())
+    for image in truth["images"]:
+        source, image["file_name"] = images / image["file_name"], f"{image['id']}.jpg"
+        PIL.Image.open(source).save(tmp_path / image["file_name"], quality=95)
+    (file := tmp_path / "truth.json").write_text(json.dumps(truth))
+    settings = {
+        **COMMON,
+        "dataset": {"annotations": file, "images": tmp_path},
+        "postprocess": {"score": [0.001, 0.9]},
+    }
+    cpu = harness.run(small_experiment(**settings), tmp_path / "cpu", report=False)["ap"].to_list()
+    sweep = {"backend": "tensorrt", "batch": 7}
+    rows = harness.run(small_experiment(**settings, sweep=sweep), tmp_path / "gpu", report=False)
+    assert (
+        rows.select("error", "plugins", "gpu_decoded").rows()
+        == [(None, "attached", len(truth["images"]))] * 2
+    )
+    assert rows["ap"].to_list() == pytest.approx(cpu, abs=0.005)
