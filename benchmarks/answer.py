@@ -144,22 +144,20 @@ def bare_copy_ms(dataset: dict[str, str]) -> float:
     return statistics.median(times)
 
 
-def measure_builds(checkout: Checkout, sweep: dict[str, Any], **changes: Any) -> dict[str, Any]:
-    """One builder makes each model's engine, and then the same with the plugin and its thresholds inside."""
-    sweep = {**sweep, "plugins": ["attached", "engine"]}
-    first, inside, second, _ = checkout.run(**changes, sweep=sweep).rows
-    (on_cpu,) = checkout.run(
-        **changes | {"models": changes["models"][1:]}, sweep={"backend": "onnxruntime"}
-    ).rows
+def measure_builds(
+    checkout: Checkout, models: list[dict[str, str]], dataset: dict[str, str]
+) -> dict[str, Any]:
+    first, second = checkout.run(models=models, dataset=dataset).rows
+    (on_cpu,) = checkout.run(models=models[1:], dataset=dataset, sweep={"backend": "onnxruntime"}).rows
     return {
         "distinct_pictures": first["images"],
         "first_build_s": first["build_s"],
         "second_build_s": second["build_s"],
-        "plugin_inside_build_s": inside["build_s"],
         "first_ap": first["ap"],
         "second_ap": second["ap"],
         "second_ap_on_cpu": on_cpu["ap"],
         "second_latency_ratio": second["latency_p50_ms"] / first["latency_p50_ms"],
+        "second_network_ratio": second["network_ms"] / first["network_ms"],
     }
 
 
@@ -197,8 +195,10 @@ def measure(options: argparse.Namespace, folder: Path) -> dict[str, Any]:
     source, caches = Path(__file__).parent.parent, options.cache or folder / "caches"
     now = Checkout(source, folder / "now", caches / "now", common)
     before = Checkout(options.before, folder / "before", caches / "before", common)
-    print(builds := measure_builds(now, sweep, models=models, dataset=originals), flush=True)
-    trial = sorted((now.run() for _ in range(3)), key=lambda x: x.seconds)[1]
+    print(builds := measure_builds(now, models, originals), flush=True)
+    trial = sorted((now.run() for _ in range(3)), key=lambda x: x.seconds)[
+        1
+    ]  # The first checks FP16's range.
     (row,) = trial.rows
     before.adopt(caches / "now/engines" / row["engine"] / "engine.bin")
     before.run(dataset={**originals, "limit": 1}, timing={"samples": 1})  # It compiles modules and kernels.
@@ -236,7 +236,7 @@ def targets(x: dict[str, Any]) -> dict[str, bool]:
         "second AP": abs(x["second_ap"] - x["second_ap_on_cpu"])
         <= 0.003
         < abs(x["second_ap"] - x["first_ap"]),
-        "second latency": x["second_latency_ratio"] <= 1.02,
+        "second latency": max(x["second_latency_ratio"], x["second_network_ratio"]) <= 1.02,
         "grid": x["grid_s"] <= len(SCORES) * len(IOUS) * x["single_s"] / 4,
         "grid's AP": x["grid_equals_singles"],
         "end to end": bool(x["bare_copy_ms"])

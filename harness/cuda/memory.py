@@ -47,3 +47,11 @@ def upload(array: NDArray[Any], stream: Stream) -> MirroredBuffer:
     buffer.host[:] = array.reshape(-1).view(np.uint8)
     buffer.upload(stream)
     return buffer
+
+
+def keep_freed_memory(size: int) -> None:
+    """Have this process's stream-ordered allocator keep so many bytes, which it would free at each wait."""
+    status, pool = driver.cuDeviceGetDefaultMemPool(call(driver.cuDeviceGet, 0))
+    if status == driver.CUresult.CUDA_SUCCESS:  # Not every GPU has one.
+        threshold = driver.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
+        call(driver.cuMemPoolSetAttribute, pool, threshold, driver.cuuint64_t(size))

@@ -13,7 +13,7 @@ from harness.data.images import ImageFile, checked_file, upright_by_size
 from harness.data.locating import locate_images
 from harness.support.console import progress, warn
 from harness.support.errors import InputError
-from harness.support.files import FILES_AT_ONCE, content_key, file_digest, file_digests
+from harness.support.files import FILES_AT_ONCE, content_key, file_digest
 from harness.support.waiting import map_in_threads
 
 Orientation = Literal["auto", "exif", "stored"]
@@ -24,6 +24,9 @@ class Dataset:
     annotations: Annotations
     files: list[ImageFile]
     """One for each of `annotations.images`."""
+    digests: Sequence[str] = ()
+    """The SHA-256 of each file. A copy for another machine has none."""
+    stamps: Sequence[object] = ()
 
     def digest(self) -> str:
         """Return a key that changes with the annotations, with any image's content, and with its decoder."""
@@ -36,18 +39,9 @@ class Dataset:
         parts = truth.images, truth.boxes, sorted(truth.categories.items()), self.digests
         return content_key(*parts, *filter(None, [unturned]))
 
-    @cached_property
-    def digests(self) -> list[str]:
-        """The SHA-256 of each file."""
-        return file_digests(path for path, _ in self._stamps)
-
-    @cached_property
-    def _stamps(self) -> list[tuple[Path, object]]:
-        return [(file.path, _stamp(file.path)) for file in self.files]
-
     def require_unchanged(self) -> None:
         """Raise if an image is no longer the one that `key` names, as its results would be mislabelled."""
-        for (path, stamp), digest in zip(self._stamps, self.digests, strict=True):
+        for path, stamp, digest in zip((x.path for x in self.files), self.stamps, self.digests, strict=True):
             if (now := _stamp(path)) != stamp and (now is None or file_digest(path) != digest):
                 raise InputError(f"{path}: it was changed or removed during the run; run it again")
 
@@ -72,13 +66,25 @@ def load_dataset(
     annotations = read_annotations(annotations_path, format_name).first(limit)
     paths, headers = locate_images(annotations, annotations.images, folder), []
     with progress("Checking images") as report:
-        for header in map_in_threads(read_header, paths, FILES_AT_ONCE):
+        # Threads read the files, which slow disks need. Parsing holds the interpreter, so one thread does it.
+        stamps, digests = list(map(_stamp, paths)), []
+        for digest in map_in_threads(_digest, paths, FILES_AT_ONCE):
+            digests.append(digest)
+            report("", len(digests), 2 * len(paths))
+        for header in map(read_header, paths):
             headers.append(header)
-            report("", len(headers), len(paths))
+            report("", len(paths) + len(headers), 2 * len(paths))
         upright = _orientations(annotations, headers, orientation)
         pairs = zip(headers, upright, strict=True)
         files = map_in_threads(lambda pair: checked_file(*pair, allow_gpu), pairs, FILES_AT_ONCE)
-        return Dataset(annotations, list(files))
+        return Dataset(annotations, list(files), digests, stamps)
+
+
+def _digest(path: Path) -> str:
+    try:
+        return file_digest(path)
+    except OSError as error:
+        raise InputError(f"{path}: cannot read the image: {error.strerror}") from None
 
 
 def _orientations(annotations: Annotations, headers: Sequence[Header], asked: Orientation) -> list[bool]:

@@ -52,10 +52,8 @@ def _has_ending(image: Any, file: IO[bytes]) -> bool:
     return _ENDINGS[image.format] in file.read()
 
 
-def jpeg_to_its_end(data: bytes) -> bytes:
-    """Drop what was appended. Return nothing if the end marker is not near the end."""
-    marker = data.rfind(_ENDINGS["JPEG"], -_TAIL)
-    return data[: marker + 2] if marker >= 0 else b""
+def has_jpeg_ending(data: bytes) -> bool:
+    return _ENDINGS["JPEG"] in data[-_TAIL:]
 
 
 def _is_ordinary(image: Any) -> bool:

@@ -1,9 +1,10 @@
 """Image files to RGB arrays."""
 
+import math
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +26,7 @@ class ImageFile:
     """Whether to apply the EXIF orientation."""
     plain_jpeg: bool = False
     """Whether the GPU may decode it: an RGB or grey JPEG that needs no turning."""
+    pixels: int = field(default=0, compare=False)
 
 
 def image_file(path: Path, annotated: tuple[int, int] | None = None, allow_gpu: bool = True) -> ImageFile:
@@ -43,7 +45,8 @@ def upright_by_size(header: Header, annotated: tuple[int, int] | None) -> bool |
 
 
 def checked_file(header: Header, upright: bool, allow_gpu: bool) -> ImageFile:
-    file = ImageFile(header.path, upright, allow_gpu and header.ordinary_jpeg and header.orientation == 1)
+    plain_jpeg = allow_gpu and header.ordinary_jpeg and header.orientation == 1
+    file = ImageFile(header.path, upright, plain_jpeg, math.prod(header.stored))
     if header.cut_short:
         read_image(file)
     return file

@@ -103,11 +103,6 @@ class Planner:
             if key not in self._categories:
                 self._categories[key] = model.categories(dataset) if self.experiment.dataset else None
 
-    def hash_own_images(self) -> None:
-        """Do now what `plan` would do later. Nothing is downloaded."""
-        if self._dataset:
-            self._dataset.digest()
-
     @cached_property
     def dataset(self) -> Dataset:
         """Asking for it fetches all that comes from the zoo."""

@@ -7,6 +7,7 @@ from itertools import chain, combinations, islice, zip_longest
 from pathlib import Path
 
 import PIL.Image
+from pydantic_core import to_json
 
 from harness.data.annotations import Annotations, annotated_size
 from harness.data.coco import read_coco
@@ -30,14 +31,14 @@ def _folder(results: Path, data: str) -> Path:
 def write_truth(results: Path, dataset: Dataset) -> None:
     """Write a COCO file with only the images that are scored. Each `file_name` is where the image was."""
     truth = dataset.annotations
-    content = {
-        "images": [
-            {**x, "file_name": str(file.path)} for x, file in zip(truth.images, dataset.files, strict=True)
-        ],
-        "annotations": [{"id": number, **box} for number, box in enumerate(truth.boxes, start=1)],
-        "categories": [{"id": number, "name": name} for number, name in truth.categories.items()],
-    }
-    update_bytes(_folder(results, dataset.key) / "annotations.json", json.dumps(content).encode())
+    images = [{**x, "file_name": str(file.path)} for x, file in zip(truth.images, dataset.files, strict=True)]
+    categories = [{"id": number, "name": name} for number, name in truth.categories.items()]
+    # Pydantic is several times faster, but refuses a path that is not Unicode.
+    boxes = to_json([{"id": number, **box} for number, box in enumerate(truth.boxes, start=1)])
+    rest = json.dumps({"images": images, "categories": categories}).encode()
+    update_bytes(
+        _folder(results, dataset.key) / "annotations.json", b'{"annotations": %s, %s' % (boxes, rest[1:])
+    )
 
 
 def read_truth(results: Path, data: str) -> Annotations | None:

@@ -66,7 +66,6 @@ def _pool(experiment: Experiment, gpus: Gpus, ray: str | None) -> Iterator[Worke
 
 def run_on(pool: WorkerPool, planner: Planner, folder: Path, redo_disturbed: bool = False) -> None:
     experiment, plans = planner.experiment, WorkerPlans(planner)
-    planner.hash_own_images()  # The pool may still be starting.
     plans.add(pool.new_workers(needed=True))
     with store.locked(folder):
         writer = ResultWriter(folder, experiment.name, redo_disturbed, plans.first[0].record.dataset)

@@ -1,6 +1,5 @@
 """Opening an engine and timing it, with an eye on the GPU."""
 
-import gc
 import json
 import math
 import time
@@ -81,8 +80,6 @@ class EngineTimer:
             return self._runtime.open(self._plan, self._spec, pipeline), None
         from harness.cuda import device
 
-        if self._engine_bytes is not None:
-            gc.collect()  # The last detector's buffers must be gone.
         device.open_gpu()
         free, plugins = device.free_memory(), pipeline.load.streams * pipeline.batch * pipeline.plugin.memory
         detector = self._runtime.open(self._plan, self._spec, pipeline)

@@ -4,7 +4,6 @@ import threading
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from importlib import import_module
 
 from harness.backends.probing import preload
 from harness.results.store import LOG
@@ -18,9 +17,14 @@ from harness.tasks.boxes.scores import Scores
 
 
 def _load_libraries(backend: str) -> None:
+    """The JPEG decoder takes the GPU, so it is left for later where only one process at a time may do so."""
     preload(backend)
-    with suppress(ImportError, RuntimeError):
-        import_module("nvidia.nvimgcodec")
+    with suppress(ImportError, RuntimeError, OSError, HarnessError):
+        from harness.backends.gpu.jpeg import shared_decoder
+        from harness.cuda.device import attribute
+
+        if attribute("COMPUTE_MODE") == 0:
+            shared_decoder()
 
 
 class TrialProcess:

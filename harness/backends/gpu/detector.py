@@ -39,6 +39,7 @@ class GpuDetector:
         steps += [partial(item.buffer.download, context.stream) for item in outputs]
         finish = context.launcher(*steps)
         decoder = open_decoder() if any(file.plain_jpeg for file in files) else None
+        before = decoder.decoded if decoder else 0
         running: Sequence[Image | DeviceImage] = ()  # The GPU may still be reading them.
         read = decoder.read_batches if decoder else read_batches
         batches: Iterator[Sequence[Image | DeviceImage]] = read(files, self._pipeline.batch)
@@ -53,8 +54,7 @@ class GpuDetector:
             if done:
                 mappings = self._pipeline.mappings(done)
                 yield [_read(*pair, mappings) for pair in zip(pipelines, arrays, strict=True)]
-        del done  # Before their decoder.
-        self.gpu_decoded += decoder.decoded if decoder else 0
+        self.gpu_decoded += decoder.decoded - before if decoder else 0
 
     def detect(self, images: Sequence[Image]) -> list[Detections]:
         context = self._contexts[0]

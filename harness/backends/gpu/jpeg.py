@@ -10,19 +10,17 @@ from typing import Any
 
 from harness.backends.gpu.preprocessor import DeviceImage
 from harness.cuda.device import open_gpu
+from harness.cuda.memory import keep_freed_memory
 from harness.cuda.streams import Stream
-from harness.data.headers import jpeg_to_its_end
+from harness.data.headers import has_jpeg_ending
 from harness.data.images import ImageFile, read_image
 from harness.support.arrays import Image
 from harness.support.files import read_bytes
 
-_BATCHES_AHEAD = 2
-
-
-@cache
-def _lasting_stream() -> Stream:
-    """An image is freed on the stream that decoded it, and crashes the process if that is gone."""
-    return Stream()
+_GROUPS_AHEAD = 2
+_FEWEST, _MOST, _GROUP_PIXELS = 32, 128, 1 << 26
+"""The decoder is quick only on many images at once. Large ones go in smaller groups, to spare memory."""
+_KEPT_BYTES = 1 << 29
 
 
 class JpegDecoder:
@@ -35,28 +33,31 @@ class JpegDecoder:
         ]
         self._decoder = codec.Decoder(backends=backends, options=":fancy_upsampling=1")
         self._parameters = codec.DecodeParams(apply_exif_orientation=False)
-        self._stream = _lasting_stream()
+        self._stream = Stream()
         self.decoded = 0
         """How many images the GPU has decoded. The CPU did the rest."""
 
     def read_batches(self, files: Sequence[ImageFile], batch: int) -> Iterator[list[Image | DeviceImage]]:
         """Yield the images in order. The last batch may be short."""
-        step = batch * max(1, 32 // batch)  # The decoder is quick only on many images at once.
+        fitting = _GROUP_PIXELS // max([1, *(file.pixels for file in files)])
+        step = batch * max(1, min(max(fitting, _FEWEST), _MOST) // batch)
         pending: deque[Future[list[Image | DeviceImage]]] = deque()
-        with ThreadPoolExecutor(4) as cpu, ThreadPoolExecutor(1, initializer=open_gpu) as gpu:
-            for start in range(0, len(files) + _BATCHES_AHEAD * step, step):
-                if start < len(files):
-                    pending.append(gpu.submit(self._decode, files[start : start + step], cpu))
-                if start >= _BATCHES_AHEAD * step:
+        with (
+            ThreadPoolExecutor(1) as disk,
+            ThreadPoolExecutor(4) as cpu,
+            ThreadPoolExecutor(1, initializer=open_gpu) as gpu,
+        ):
+            for start in range(0, len(files) + _GROUPS_AHEAD * step, step):
+                if group := files[start : start + step]:
+                    pending.append(gpu.submit(self._decode, group, disk.submit(_whole_jpegs, group), cpu))
+                if start >= _GROUPS_AHEAD * step:
                     images = pending.popleft().result()
                     yield from (images[first : first + batch] for first in range(0, len(images), batch))
 
-    def _decode(self, files: Sequence[ImageFile], cpu: ThreadPoolExecutor) -> list[Image | DeviceImage]:
-        sources = {}
-        for index, file in enumerate(files):
-            # nvJPEG may fill in a truncated file, which the CPU's decoder would name.
-            if file.plain_jpeg and (data := jpeg_to_its_end(read_bytes(file.path))):
-                sources[index] = data
+    def _decode(
+        self, files: Sequence[ImageFile], reading: Future[dict[int, bytes]], cpu: ThreadPoolExecutor
+    ) -> list[Image | DeviceImage]:
+        sources = reading.result()
         decoded = (
             self._decoder.decode(
                 list(sources.values()), params=self._parameters, cuda_stream=int(self._stream)
@@ -73,17 +74,31 @@ class JpegDecoder:
                 and layout["shape"][2] == 3
                 and layout["strides"] in (None, (3 * layout["shape"][1], 3, 1))
             ):
-                images[index] = DeviceImage(layout["data"][0], tuple(layout["shape"]), (image, self))
+                images[index] = DeviceImage(layout["data"][0], tuple(layout["shape"]), image)
         self.decoded += len(images)
         others = [index for index in range(len(files)) if index not in images]
         images.update(zip(others, cpu.map(read_image, [files[index] for index in others]), strict=True))
         return [images[index] for index in range(len(files))]
 
 
+def _whole_jpegs(files: Sequence[ImageFile]) -> dict[int, bytes]:
+    """Return by place what the GPU may decode. nvJPEG fills in a truncated file, which the CPU would name."""
+    contents = {n: read_bytes(file.path) for n, file in enumerate(files) if file.plain_jpeg}
+    return {n: data for n, data in contents.items() if has_jpeg_ending(data)}
+
+
+@cache
+def shared_decoder() -> JpegDecoder:
+    """It lasts as long as the process, since freeing an image after its decoder's stream would crash."""
+    open_gpu()
+    keep_freed_memory(_KEPT_BYTES)
+    return JpegDecoder(import_module("nvidia.nvimgcodec"))
+
+
 def open_decoder() -> JpegDecoder | None:
     """Return None, and say why in the log, where nvImageCodec is missing or does not start."""
     try:
-        return JpegDecoder(import_module("nvidia.nvimgcodec"))
+        return shared_decoder()
     except (ImportError, RuntimeError) as error:
         print(f"JPEG files are decoded on the CPU: {error}", file=sys.stderr)
         return None

@@ -51,7 +51,8 @@ class ClassMatches:
     def precisions(self, images: int) -> Reals:
         """Return the interpolated precision at each of `IOUS` and `RECALLS`, on all of so many images."""
         needed = _hits_needed(np.array([len(self.object_image)]))
-        return np.concatenate(list(self._envelopes(np.ones((images, 1), np.int8), needed)))
+        envelopes: Reals = self._envelopes(np.ones((images, 1), np.int8), needed)[0]
+        return envelopes
 
     def ap(self, weights: Weights) -> Reals:
         """Return the AP of each resample, which is NaN where none of the objects was drawn."""
@@ -61,32 +62,41 @@ class ClassMatches:
             places = needed - 1 + most * np.arange(len(needed))[:, None]
             levels = np.bincount(places.ravel(), minlength=most * len(needed)).reshape(-1, most)
             needed = np.arange(1, most + 1)[None]
-        total = (sum(self._envelopes(weights, needed)) * levels).sum(axis=1)
+        total = (self._envelopes(weights, needed).sum(axis=1) * levels).sum(axis=1)
         return np.where(objects > 0, total / (len(IOUS) * len(RECALLS)), np.nan)
 
-    def _envelopes(self, weights: Weights, needed: Indices) -> Iterator[Reals]:
-        """For each IoU, yield each resample's best precision with at least so many hits, or 0."""
-        rows = self.hit_rows
-        seen = _drawn_before(weights, self.image, rows + 1)
-        drawn = np.ascontiguousarray(weights[self.image[rows]].T, np.bool_)
-        for hit, ignored in zip(self.hit[rows].T, self.ignored.T, strict=True):
-            (hits,), (skipped,) = np.nonzero(hit), np.nonzero(ignored)
-            # A last column stands for the recall that is never reached.
-            right = np.ones((len(drawn), len(hits) + 1), np.bool_)
-            counted = np.ones(right.shape, np.int32)
-            right[:, :-1], counted[:, :-1] = drawn.take(hits, axis=1), seen.take(hits, axis=1)
-            if len(skipped):
-                ends = np.searchsorted(skipped, rows[hits])
-                counted[:, :-1] -= _drawn_before(weights, self.image[skipped], ends)
-            places = np.flatnonzero(right)  # The hits of all resamples, end to end.
-            stops = np.searchsorted(places, right.shape[1] * np.arange(1, len(right) + 1))
-            counts = np.diff(stops, prepend=0)
-            precision = np.arange(1.0, len(places) + 1) - np.repeat(stops - counts, counts)
-            precision /= counted.take(places)
-            precision[stops - 1] = 0
-            starts = (stops - counts - 1)[:, None] + np.minimum(needed, counts[:, None])
-            best = np.maximum.reduceat(precision, starts.ravel()).reshape(starts.shape)
-            yield np.maximum.accumulate(best[:, ::-1], axis=1)[:, ::-1]
+    def _envelopes(self, weights: Weights, needed: Indices) -> Reals:
+        """Return, by resample and IoU, the best precision with at least so many hits, or 0.
+
+        All IoUs go through each NumPy call together, since threads gain nothing from many small calls.
+        """
+        rows, end, resamples = self.hit_rows, len(self.image), weights.shape[1]
+        # A last hit at each IoU stands for the recall that is never reached.
+        level, hits = np.nonzero(np.vstack([self.hit[rows], np.ones(len(IOUS), np.bool_)]).T)
+        drawn = np.ones((resamples, len(rows) + 1), np.bool_)
+        drawn[:, :-1] = weights.take(self.image[rows], axis=0).T
+        seen = np.full(drawn.shape, end + 1, np.int32)
+        seen[:, :-1] = _drawn_before(weights, self.image, rows + 1)
+        counted = seen.take(hits, axis=1)
+        if len(skipped := np.flatnonzero(self.ignored.T)):
+            firsts = end * np.arange(len(IOUS))
+            ends = np.searchsorted(skipped, np.append(firsts, firsts[level] + np.append(rows, end)[hits]))
+            before = _drawn_before(weights, self.image[skipped % end], ends)
+            counted -= before[:, len(IOUS) :]
+            counted += before.take(level, axis=1)
+
+        places = np.flatnonzero(drawn.take(hits, axis=1))  # The hits of all resamples and IoUs, end to end.
+        lasts = np.flatnonzero(hits == len(rows)) + len(hits) * np.arange(resamples)[:, None]
+        stops = np.searchsorted(places, lasts.ravel(), "right")
+        counts = np.diff(stops, prepend=0)
+        precision = np.arange(1.0, len(places) + 1)
+        precision -= np.repeat(stops - counts, counts)
+        precision /= counted.take(places)
+        precision[stops - 1] = 0
+        starts = np.minimum(needed[:, None], counts.reshape(resamples, -1, 1))
+        starts += (stops - counts - 1).reshape(resamples, -1, 1)
+        best = np.maximum.reduceat(precision, starts.ravel()).reshape(starts.shape)
+        return np.maximum.accumulate(best[..., ::-1], axis=2)[..., ::-1]
 
 
 def _hits_needed(objects: Indices) -> Indices:
@@ -103,7 +113,7 @@ def _drawn_before(weights: Weights, images: Indices, ends: Indices) -> NDArray[n
     """
     resamples = weights.shape[1]
     drawn = np.zeros((len(images) + 1, resamples + -resamples % _WORD), np.int8)
-    drawn[1:, :resamples] = weights[images]
+    drawn[1:, :resamples] = weights.take(images, axis=0)
     is_stop = np.zeros(len(drawn), np.bool_)
     is_stop[::255] = is_stop[ends] = True
     (stops,) = np.nonzero(is_stop)

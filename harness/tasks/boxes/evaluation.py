@@ -1,7 +1,6 @@
 """A data set's detections as columns, and their scores."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import polars as pl
@@ -46,7 +45,4 @@ def match_table(truth: Annotations, detections: pl.DataFrame) -> Matches:
 def evaluate(truth: Annotations, detections: pl.DataFrame) -> tuple[Scores, Accuracy, pl.DataFrame]:
     """Return the COCO figures, what lies behind them, and the counts by image."""
     matches = match_table(truth, detections)
-    with ThreadPoolExecutor(1) as thread:
-        scores = thread.submit(scores_from_matches, matches)
-        accuracy, counts = break_down(truth, matches), count_by_image(matches)
-    return scores.result(), accuracy, counts
+    return scores_from_matches(matches), break_down(truth, matches), count_by_image(matches)

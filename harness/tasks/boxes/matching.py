@@ -73,11 +73,12 @@ def match(annotations: Annotations, detections: Reals) -> Matches:
     label, image = np.divmod(group, images)
     score, area = detections[:, 5][rows], (detections[:, 3] * detections[:, 4])[rows]
 
-    def within(areas: tuple[float, float]) -> Matches:
-        low, high = areas
+    def matched(low: float, high: float) -> tuple[float, float, Flags, Flags, Flags]:
         counted = ~objects.crowd & (objects.area >= low) & (objects.area <= high)
+        return low, high, counted, *_greedy(pairs, rank[paired], counted, objects.crowd)
+
+    def within(low: float, high: float, counted: Flags, hit: Flags, ignored: Flags) -> Matches:
         relevant = (inside := (area >= low) & (area <= high)).copy()
-        hit, ignored = _greedy(pairs, rank[paired], counted, objects.crowd)
         ignored |= ~inside[paired, None] & ~hit
         relevant[paired] = shown = ~ignored.all(axis=1) | inside[paired]
         (kept,) = np.nonzero(relevant)
@@ -87,7 +88,9 @@ def match(annotations: Annotations, detections: Reals) -> Matches:
         columns = image[kept], label[kept], score[kept], flags[0], flags[1]
         return Matches(images, *columns, object_image, object_label, rank[kept])
 
-    whole, *parts = map_in_threads(within, [_ANY_AREA, *_SIZES.values()])
+    # The greedy turns are many small calls, which threads would only slow down.
+    sizes = [matched(*ends) for ends in (_ANY_AREA, *_SIZES.values())]
+    whole, *parts = map_in_threads(lambda size: within(*size), sizes)
     return replace(whole, by_size=dict(zip(_SIZES, parts, strict=True)))
 
 
@@ -107,14 +110,25 @@ def _objects(annotations: Annotations) -> _Objects:
 
 def _ranked(detections: Reals, codes: Reals, images: int) -> tuple[Indices, Indices, Indices]:
     """Return the rows that count, their groups and their ranks. Ties go to the earlier image, then row."""
-    (rows,) = np.nonzero(np.isin(detections[:, 6], codes))
-    label = np.searchsorted(codes, detections[:, 6][rows])
-    group = label * images + detections[:, 0][rows].astype(np.intp)
-    order = np.lexsort((group, -detections[:, 5][rows], label.astype(np.min_scalar_type(len(codes)))))
-    rows, group, rank = rows[order], group[order], np.empty_like(rows)
-    by_group = np.argsort(group, kind="stable")
-    rank[by_group] = _places(group[by_group])
-    return rows[rank < MOST], group[rank < MOST], rank[rank < MOST]
+    labels = np.searchsorted(codes, detections[:, 6])
+    (rows,) = np.nonzero(np.append(codes, np.nan)[labels] == detections[:, 6])
+    labels = labels[rows].astype(np.min_scalar_type(len(codes)))
+    ends = np.bincount(labels, minlength=len(codes)).cumsum()
+
+    def of_class(label: int, rows: Indices) -> tuple[Indices, Indices, Indices]:
+        image = detections[:, 0][rows].astype(np.min_scalar_type(images))  # Short keys sort by radix.
+        order = np.lexsort((image, -detections[:, 5][rows]))
+        rows, image, rank = rows[order], image[order], np.empty_like(rows)
+        by_image, image = np.argsort(image, kind="stable"), image.astype(np.intp)
+        rank[by_image] = _places(image[by_image])
+        kept = rank < MOST
+        return rows[kept], label * images + image[kept], rank[kept]
+
+    classes = enumerate(np.split(rows[np.argsort(labels, kind="stable")], ends[:-1]))
+    rows, group, rank = map(
+        np.concatenate, zip(*map_in_threads(lambda x: of_class(*x), classes), strict=True)
+    )
+    return rows, group, rank
 
 
 def _places(groups: Indices) -> Indices:

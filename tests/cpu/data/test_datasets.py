@@ -14,7 +14,7 @@ import pytest
 import harness
 from harness import InputError
 from harness.data.dataset import load_dataset
-from harness.data.headers import jpeg_to_its_end, read_header
+from harness.data.headers import has_jpeg_ending, read_header
 from harness.data.images import image_file, read_image
 from harness.data.scenes import draw_scene, scene_files
 from tests.processes import written
@@ -134,11 +134,11 @@ def test_appended_bytes_cost_no_decoding_and_hide_no_cut(suffix, options, tmp_pa
         image_file(path)
 
 
-def test_the_gpu_is_given_a_jpeg_without_what_was_appended(tmp_path):
+def test_a_jpeg_is_whole_despite_what_was_appended(tmp_path):
     PIL.Image.fromarray(PIXELS).save(path := tmp_path / "a.jpg")
     data = path.read_bytes()
-    assert [jpeg_to_its_end(data + more) for more in (b"", b"\0", b"\xff" * 4000)] == [data] * 3
-    assert jpeg_to_its_end(data[:-1]) == jpeg_to_its_end(data[:-300]) == b""
+    assert all(has_jpeg_ending(data + more) for more in (b"", b"\0", b"\xff" * 4000))
+    assert not has_jpeg_ending(data[:-1]) and not has_jpeg_ending(data[:-300])
 
 
 def test_of_many_files_the_first_bad_one_is_named_and_the_order_is_kept(tmp_path):

@@ -20,6 +20,16 @@ def test_warm_up_is_discarded():
     assert samples == {"latency": [5, 6, 7], "network": [0, 0, 0]}
 
 
+def test_a_warm_device_has_a_shorter_warm_up_and_as_many_samples():
+    assert run(StoppingRule(warmup_seconds=5, samples=3).when_warm(), 0.25)["latency"] == [5, 6, 7]
+
+
+@pytest.mark.parametrize(("seconds", "count"), [(1, 20), (20, 64)])
+def test_a_stage_has_a_twentieth_of_the_time_but_the_least_number_of_samples(seconds, count):
+    samples = run(StoppingRule(seconds=seconds).for_stages(), 2**-6)["latency"]
+    assert samples == list(range(1, count + 1))
+
+
 @pytest.mark.parametrize(("seconds_each", "count"), [(2**-10, 100), (0.125, 16), (10, 5)])
 def test_sampling_ends_at_the_count_or_the_time_but_not_below_the_minimum(seconds_each, count):
     assert len(run(StoppingRule(samples=100, seconds=2, min_samples=5), seconds_each)["latency"]) == count

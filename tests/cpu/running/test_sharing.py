@@ -3,11 +3,16 @@
 import json
 
 import polars as pl
+import psutil
 import pytest
 
 import harness
+from benchmarks.planning import make_plan
+from harness.backends.engine_cache import engine_source
+from harness.backends.table import load_runtime
 from harness.experiment.loading import load_experiment
 from harness.planning.sweep import expand
+from harness.running import scoring
 from harness.running.grids import passes
 from tests import traced
 from tests.onnx_models import constant_export, planted, save
@@ -108,3 +113,29 @@ def test_a_grid_on_tensorrt_shares_its_pass_unless_the_plugins_must_be_inside(pl
     )
     served = passes(range(len(trials)), trials, 5000)
     assert [(trial.plugins, served[place]) for place, trial in enumerate(trials)] == expected
+
+
+def test_a_grid_is_scored_the_same_by_several_processes(monkeypatch):
+    experiment = load_experiment(small_experiment(postprocess={"score": [0.01, 0.5, 0.9], "iou": [0.3, 0.9]}))
+    plan = make_plan(experiment)
+    first, pipelines = plan.trials[0], [trial.pipeline for trial in plan.trials]
+    detector = load_runtime("onnxruntime").open(
+        engine_source(first.files, first.engine), first.engine, first.pipeline
+    )
+
+    def scored(cores):
+        monkeypatch.setattr(scoring, "usable_cores", lambda: cores)
+        children = set()
+        results = scoring.score_dataset(
+            detector,
+            plan.dataset,
+            pipelines,
+            first.categories,
+            lambda *_: children.update(psutil.Process().children()),
+        )
+        return [(x.scores, x.accuracy, x.detections) for x in results], len(children - before)
+
+    before = set(psutil.Process().children())
+    (alone, none), (shared, two) = scored(1), scored(4)
+    assert (none, two) == (0, 2) and set(psutil.Process().children()) == before
+    assert alone == shared and len({detections for *_, detections in alone}) >= 3

@@ -4,10 +4,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from harness.tasks.boxes.head import Detections, Thresholds
+from harness.backends.base import in_images
+from harness.tasks.boxes.head import Detections, Head, Thresholds
 from harness.tasks.boxes.nms import nms, select
+from harness.tasks.boxes.postprocess import batch_from_plugin
 from harness.tasks.boxes.yolo import deepstream_rows, yolo_detections
-from harness.tasks.preprocess import Preprocess, image_boxes, tensor_from_image
+from harness.tasks.preprocess import Preprocess, image_boxes, image_mappings, tensor_from_image
 from tests.support import make_head, random_outputs
 
 
@@ -43,6 +45,21 @@ def test_letterbox_and_back():
     np.testing.assert_allclose(tensor_from_image(image, preprocess), expected, atol=1e-5)
     corners = np.array([[4, 10.5, 8, 13.5], [-5, 0, 40, 32]], np.float32)
     assert image_boxes(corners, preprocess, 64, 30).tolist() == [[8, 4, 8, 6], [0, 0, 64, 30]]
+
+
+def test_a_batch_is_read_from_the_plugins_padded_outputs_into_each_images_pixels():
+    thresholds, corners = Thresholds(max_detections=2), np.float32([[4, 10, 8, 14], [0, 8, 16, 24]])
+    counts, scores = np.int32([[1], [0], [2]]), np.float32([[0.9, 7], [7, 7], [0.8, 0.7]])
+    outputs = counts, np.stack([corners] * 3), scores, np.arange(6, dtype=np.int32).reshape(3, 2)
+    mappings = image_mappings(Preprocess(32, 32), [(64, 64, 3), (1, 1, 3), (16, 128, 3)])
+    found = in_images(batch_from_plugin(outputs, Head((), 6), thresholds), mappings)
+    assert not any(np.shares_memory(ours, theirs) for ours in found for theirs in outputs)
+    assert [(x.boxes.tolist(), x.classes.tolist()) for x in found.by_image()] == [
+        ([[8, 20, 8, 8]], [0]),
+        ([], []),
+        ([[16, 5, 16, 2], [0, 4, 64, 8]], [4, 5]),
+    ]
+    assert found.scores == pytest.approx([0.9, 0.8, 0.7])
 
 
 def random_candidates(seed, count, classes, levels):

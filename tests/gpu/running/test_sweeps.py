@@ -53,7 +53,8 @@ def test_running_out_of_gpu_memory_costs_one_trial(cpu_ap, stream, tmp_path):
 
     harness.run(experiment(), tmp_path / "built", report=False)
     file, out = written(tmp_path, experiment(batch=[1, 2])), tmp_path / "out"
-    with Run(file, "--out", out, "--no-report", "--format", "json") as run:
+    # With --gpus, no trial takes the GPU ahead of its turn.
+    with Run(file, "--gpus", "0", "--out", out, "--no-report", "--format", "json") as run:
         (trial := run.trial()).suspend()
         status, hoard = driver.cuMemAlloc(free_memory() - (100 << 20))
         assert status == driver.CUresult.CUDA_SUCCESS
