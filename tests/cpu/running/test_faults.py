@@ -65,7 +65,10 @@ def test_a_failed_build_or_calibration_costs_only_its_own_trials(tmp_path, empty
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM, signal.SIGHUP])
 def test_a_stuck_trial_dies_with_its_run(number, tmp_path):
-    with Run(written(tmp_path, small_experiment()), "--out", tmp_path / "out") as run:
+    def undo_nohup():
+        signal.signal(signal.SIGHUP, signal.SIG_DFL)
+
+    with Run(written(tmp_path, small_experiment()), "--out", tmp_path / "out", preexec_fn=undo_nohup) as run:
         (trial := run.trial()).suspend()
         run.process.send_signal(number)
         run.finish(None)
