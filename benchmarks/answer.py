@@ -196,9 +196,8 @@ def measure(options: argparse.Namespace, folder: Path) -> dict[str, Any]:
     now = Checkout(source, folder / "now", caches / "now", common)
     before = Checkout(options.before, folder / "before", caches / "before", common)
     print(builds := measure_builds(now, models, originals), flush=True)
-    trial = sorted((now.run() for _ in range(3)), key=lambda x: x.seconds)[
-        1
-    ]  # The first checks FP16's range.
+    # The median of three, since the first run also checks FP16's range.
+    _, trial, _ = sorted((now.run() for _ in range(3)), key=lambda x: x.seconds)
     (row,) = trial.rows
     before.adopt(caches / "now/engines" / row["engine"] / "engine.bin")
     before.run(dataset={**originals, "limit": 1}, timing={"samples": 1})  # It compiles modules and kernels.
