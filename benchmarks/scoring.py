@@ -25,12 +25,10 @@ from harness.backends.table import load_runtime
 from harness.data.dataset import load_dataset
 from harness.experiment.loading import experiment_from_options
 from harness.planning.plan import PlannedTrial
-from harness.running.scoring import detect_dataset
 from harness.support.child import run_in_child
 from harness.support.console import Reporter
 from harness.support.files import write_json
 from harness.support.machine import cpu_name, usable_cores
-from harness.tasks.boxes.evaluation import match_table
 from harness.tasks.boxes.scores import scores_from_matches
 from harness.tasks.table import TASKS
 
@@ -65,10 +63,10 @@ def with_harness(job: Job, report: Reporter) -> dict[str, float]:
     start = perf_counter()
     dataset = load_dataset(job.annotations, job.images)
     checked = perf_counter()
-    (found,) = detect_dataset(detector, dataset, [trial.pipeline], lambda *_: None)
-    detections = task.tabulate(found, trial.categories)
+    found = [batch for (batch,) in detector.detect_files(dataset.files, [trial.pipeline])]
+    detections = task.tabulate(found, trial.categories, 0)
     detected = perf_counter()
-    ap = scores_from_matches(match_table(dataset.annotations, detections))["ap"]
+    ap = scores_from_matches(task.matcher(dataset.annotations)(detections))["ap"]
     end = perf_counter()
     seconds = {
         "total_s": end - start,

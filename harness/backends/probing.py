@@ -7,6 +7,7 @@ from functools import partial
 from harness.backends.base import Platform
 from harness.backends.requirements import installed_packages, require_cuda
 from harness.backends.table import BACKENDS, PREFERRED, load_runtime
+from harness.cuda.starting import start_driver
 from harness.support.child import ChildOptions, ChildProcess, TimeLimit, run_in_child
 from harness.support.console import Reporter
 from harness.support.errors import HarnessError
@@ -21,7 +22,7 @@ class Prober:
     def __init__(self, entries: Iterable[str] = ()) -> None:
         self.children = {name: ChildProcess(_probe) for name in _installed_for_gpu(entries)}
         for name, child in self.children.items():
-            child.start(partial(preload, name), {})
+            child.start(start_driver, partial(preload, name))
 
     def probe(self, name: str) -> Platform:
         """Describe a backend, or raise `HarnessError` with what is missing."""

@@ -58,6 +58,11 @@ def attribute(name: str) -> int:
     return int(call(driver.cuDeviceGetAttribute, which, call(driver.cuDeviceGet, 0)))
 
 
+def is_shareable() -> bool:
+    """Whether several processes may hold the GPU at once."""
+    return attribute("COMPUTE_MODE") == 0
+
+
 def bus_id() -> str:
     call(driver.cuInit, 0)
     return str(call(driver.cuDeviceGetPCIBusId, 32, call(driver.cuDeviceGet, 0)).partition(b"\0")[0].decode())

@@ -8,8 +8,9 @@ from pathlib import Path
 from harness.data.annotations import Annotations
 from harness.data.images import ImageFile, image_file
 from harness.data.locating import locate_images
+from harness.support.digests import file_digests
 from harness.support.errors import InputError
-from harness.support.files import as_stored, file_digests, read_text, user_path
+from harness.support.files import as_stored, read_text, user_path
 
 _SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
 

@@ -1,22 +1,29 @@
 """An evaluation set: annotations, and the image files that they describe."""
 
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
 from harness.data.annotations import Annotations, annotated_size
+from harness.data.examining import Examined, examine, file_stamp, image_digest
 from harness.data.formats import read_annotations
-from harness.data.headers import Header, read_header
+from harness.data.headers import Header
 from harness.data.images import ImageFile, checked_file, upright_by_size
 from harness.data.locating import locate_images
+from harness.support.child_pool import children_mapping
 from harness.support.console import progress, warn
+from harness.support.digests import FILES_AT_ONCE
 from harness.support.errors import InputError
-from harness.support.files import FILES_AT_ONCE, content_key, file_digest
+from harness.support.files import content_key
+from harness.support.machine import usable_cores
 from harness.support.waiting import map_in_threads
 
 Orientation = Literal["auto", "exif", "stored"]
+_FILES_A_PROCESS = 500
+"""Fewer are examined in the time that a process takes to start."""
 
 
 @dataclass(frozen=True)
@@ -42,17 +49,8 @@ class Dataset:
     def require_unchanged(self) -> None:
         """Raise if an image is no longer the one that `key` names, as its results would be mislabelled."""
         for path, stamp, digest in zip((x.path for x in self.files), self.stamps, self.digests, strict=True):
-            if (now := _stamp(path)) != stamp and (now is None or file_digest(path) != digest):
+            if (now := file_stamp(path)) != stamp and (now is None or image_digest(path) != digest):
                 raise InputError(f"{path}: it was changed or removed during the run; run it again")
-
-
-def _stamp(path: Path) -> object:
-    """Unlike the time of modification, that of the last change cannot be set back."""
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def load_dataset(
@@ -64,27 +62,26 @@ def load_dataset(
     format_name: str | None = None,
 ) -> Dataset:
     annotations = read_annotations(annotations_path, format_name).first(limit)
-    paths, headers = locate_images(annotations, annotations.images, folder), []
-    with progress("Checking images") as report:
-        # Threads read the files, which slow disks need. Parsing holds the interpreter, so one thread does it.
-        stamps, digests = list(map(_stamp, paths)), []
-        for digest in map_in_threads(_digest, paths, FILES_AT_ONCE):
-            digests.append(digest)
-            report("", len(digests), 2 * len(paths))
-        for header in map(read_header, paths):
-            headers.append(header)
-            report("", len(paths) + len(headers), 2 * len(paths))
-        upright = _orientations(annotations, headers, orientation)
-        pairs = zip(headers, upright, strict=True)
+    paths, found = locate_images(annotations, annotations.images, folder), list[Examined]()
+    with progress("Checking images") as report, closing(_examined(paths)) as parts:
+        for part in parts:
+            found += part
+            report("", len(found), len(paths))
+        stamps, digests, headers = map(list, zip(*found, strict=True))
+        pairs = zip(headers, _orientations(annotations, headers, orientation), strict=True)
         files = map_in_threads(lambda pair: checked_file(*pair, allow_gpu), pairs, FILES_AT_ONCE)
         return Dataset(annotations, list(files), digests, stamps)
 
 
-def _digest(path: Path) -> str:
-    try:
-        return file_digest(path)
-    except OSError as error:
-        raise InputError(f"{path}: cannot read the image: {error.strerror}") from None
+def _examined(paths: Sequence[Path]) -> Generator[list[Examined], None, None]:
+    """Parsing a header holds the interpreter, so a large data set takes several processes."""
+    names = list(map(str, paths))
+    parts = [names[start : start + FILES_AT_ONCE] for start in range(0, len(names), FILES_AT_ONCE)]
+    if (processes := min(len(paths) // _FILES_A_PROCESS, usable_cores())) > 1:
+        with children_mapping(examine, processes) as mapped:
+            yield from mapped(parts)
+    else:
+        yield from map_in_threads(examine, parts)
 
 
 def _orientations(annotations: Annotations, headers: Sequence[Header], asked: Orientation) -> list[bool]:

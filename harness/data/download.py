@@ -11,8 +11,9 @@ from filelock import FileLock
 from harness.support.cache_checksums import is_intact, mark_used, staged_entry
 from harness.support.cache_locks import shared_lock
 from harness.support.console import Reporter, progress, say, warn
+from harness.support.digests import file_digest
 from harness.support.errors import InputError, is_full_disk
-from harness.support.files import cache_dir, file_digest, remove, staged, temporary_in, user_path
+from harness.support.files import cache_dir, remove, staged, temporary_in, user_path
 
 
 class DownloadError(InputError):

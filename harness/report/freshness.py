@@ -6,7 +6,8 @@ from pathlib import Path
 from harness.report.ownership import RENDERED, ReportFolder
 from harness.results import store
 from harness.results.notebooks import entries_of
-from harness.support.files import content_key, file_digests, shipped_dir, write_bytes
+from harness.support.digests import file_digests
+from harness.support.files import content_key, shipped_dir, write_bytes
 from harness.support.version import __version__
 
 

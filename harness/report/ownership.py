@@ -15,10 +15,10 @@ from typing import NamedTuple
 from filelock import FileLock
 
 from harness.support.console import say
+from harness.support.digests import file_digest
 from harness.support.files import (
     STAGED,
     content_key,
-    file_digest,
     numbered_paths,
     remove,
     write_bytes,

@@ -9,8 +9,9 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
+from harness.support.digests import file_digest
 from harness.support.errors import InputError
-from harness.support.files import content_key, file_digest, read_bytes, read_json, write_bytes, write_json
+from harness.support.files import content_key, read_bytes, read_json, write_bytes, write_json
 
 CHECKSUMS = "checksums.json"
 

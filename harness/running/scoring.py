@@ -1,9 +1,10 @@
 """One pass of a network over a data set, scored for one trial or for a whole grid of thresholds."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import polars as pl
@@ -14,17 +15,22 @@ from harness.data.dataset import Dataset
 from harness.results.accuracy import write_accuracy
 from harness.results.checksums import write_checked
 from harness.results.store import DETECTIONS, detections_parquet
-from harness.support.child_pool import map_in_children
+from harness.support.child_pool import children_mapping
 from harness.support.console import Reporter
 from harness.support.machine import usable_cores
 from harness.tasks.boxes.accuracy import Accuracy
 from harness.tasks.boxes.head import BatchDetections
+from harness.tasks.boxes.matching import Matches
 from harness.tasks.boxes.scores import Scores
 from harness.tasks.table import TASKS
 
 DETECTING, SCORING = "detecting", "scoring"
 _TRIALS_A_PROCESS, _CORES_A_PROCESS = 3, 2
 """The least that is worth starting another process to score. One interpreter cannot keep many cores busy."""
+_IMAGES_A_PART = 512
+"""So many are matched at a time, while the later ones are being detected."""
+
+Part = tuple[pl.DataFrame, Matches]
 
 
 @dataclass(frozen=True)
@@ -35,24 +41,45 @@ class Scored:
     accuracy: Accuracy
     counts: pl.DataFrame
     detections: bytes
-    gpu_decoded: int
 
     def write(self, folder: Path) -> None:
         write_checked(folder / DETECTIONS, self.detections)
         write_accuracy(folder, self.accuracy, self.counts)
 
 
+class Scorer:
+    """Scores a trial's detections, whole or as its parts come."""
+
+    def __init__(self, task: str, truth: Annotations, categories: Sequence[int | None]) -> None:
+        self._task, self._truth, self._categories = TASKS[task], truth, categories
+        self._match = self._task.matcher(truth)
+
+    def __call__(self, batches: Sequence[BatchDetections], report: Reporter) -> Scored:
+        return self.finish([self.part(batches, 0)])
+
+    def part(self, batches: Sequence[BatchDetections], first: int) -> Part:
+        table = self._task.tabulate(batches, self._categories, first)
+        return table, self._match(table)
+
+    def finish(self, parts: Sequence[Part]) -> Scored:
+        (tables, matches), ids = zip(*parts, strict=True), [image["id"] for image in self._truth.images]
+        with ThreadPoolExecutor(1) as thread:
+            stored = thread.submit(detections_parquet, pl.concat(tables, rechunk=True), ids)
+            return Scored(*self._task.evaluate(self._truth, matches), stored.result())
+
+
 def detect_dataset(
     detector: Detector, dataset: Dataset, pipelines: Sequence[Pipeline], report: Reporter
-) -> list[list[BatchDetections]]:
-    """Return each pipeline's batches."""
-    found, done = [list[BatchDetections]() for _ in pipelines], 0
-    report(DETECTING, done, len(dataset.files))
+) -> Iterator[tuple[int, list[Sequence[BatchDetections]]]]:
+    """Yield the data set in parts: the place of the first image, and each pipeline's batches."""
+    found, first, done = list[list[BatchDetections]](), 0, 0
+    report(DETECTING, done, total := len(dataset.files))
     for batches in detector.detect_files(dataset.files, pipelines):
-        for so_far, batch in zip(found, batches, strict=True):
-            so_far.append(batch)
-        report(DETECTING, done := done + len(batches[0].counts), len(dataset.files))
-    return found
+        found.append(batches)
+        report(DETECTING, done := done + len(batches[0].counts), total)
+        if done >= min(first + _IMAGES_A_PART, total):
+            yield first, list(zip(*found, strict=True))
+            found, first = [], done
 
 
 def score_dataset(
@@ -62,24 +89,19 @@ def score_dataset(
     categories: Sequence[int | None],
     report: Reporter,
 ) -> list[Scored]:
-    found, scored = detect_dataset(detector, dataset, pipelines, report), list[Scored]()
-    score = partial(_score, pipelines[0].task, dataset.annotations, categories, detector.gpu_decoded)
-    processes = min(len(found) // _TRIALS_A_PROCESS, usable_cores() // _CORES_A_PROCESS)
-    report(SCORING, 0, len(found))
-    for item in map_in_children(score, found, processes) if processes > 1 else map(score, found):
-        scored.append(item)
-        report(SCORING, len(scored), len(found))
+    scorer, scored = Scorer(pipelines[0].task, dataset.annotations, categories), list[Scored]()
+    parts = detect_dataset(detector, dataset, pipelines, report)
+    processes = min(len(pipelines) // _TRIALS_A_PROCESS, usable_cores() // _CORES_A_PROCESS)
+    with ExitStack() as stack:
+        if processes > 1:
+            mapped = stack.enter_context(children_mapping(scorer, processes))
+            results = mapped([*chain(*x)] for x in zip(*(found for _, found in parts), strict=True))
+        else:
+            thread = stack.enter_context(ThreadPoolExecutor(1))
+            jobs = [[thread.submit(scorer.part, x, first) for x in found] for first, found in parts]
+            results = (scorer.finish([job.result() for job in x]) for x in zip(*jobs, strict=True))
+        report(SCORING, 0, len(pipelines))
+        for item in results:
+            scored.append(item)
+            report(SCORING, len(scored), len(pipelines))
     return scored
-
-
-def _score(
-    task: str,
-    truth: Annotations,
-    categories: Sequence[int | None],
-    gpu_decoded: int,
-    batches: Sequence[BatchDetections],
-) -> Scored:
-    table = TASKS[task].tabulate(batches, categories)
-    with ThreadPoolExecutor(1) as thread:
-        stored = thread.submit(detections_parquet, table, [image["id"] for image in truth.images])
-        return Scored(*TASKS[task].evaluate(truth, table), stored.result(), gpu_decoded)

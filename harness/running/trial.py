@@ -48,6 +48,7 @@ class TrialRunner:
             pipelines = job.pipeline, *job.others
             results = score_dataset(detector, job.dataset, pipelines, job.categories, report)
             self._scored = dict(zip(map(content_key, pipelines), results, strict=True))
+            self._gpu_decoded = detector.gpu_decoded
         scored = self._scored.pop(content_key(job.pipeline))
         scored.write(job.folder)
-        return scored.scores, scored.gpu_decoded
+        return scored.scores, self._gpu_decoded

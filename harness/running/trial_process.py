@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from harness.backends.probing import preload
+from harness.cuda.starting import FAULTS, start_driver
 from harness.results.store import LOG
 from harness.running.scoring import DETECTING, SCORING
 from harness.running.trial import TrialInputs, TrialRunner
@@ -19,11 +20,11 @@ from harness.tasks.boxes.scores import Scores
 def _load_libraries(backend: str) -> None:
     """The JPEG decoder takes the GPU, so it is left for later where only one process at a time may do so."""
     preload(backend)
-    with suppress(ImportError, RuntimeError, OSError, HarnessError):
+    with suppress(*FAULTS):
         from harness.backends.gpu.jpeg import shared_decoder
-        from harness.cuda.device import attribute
+        from harness.cuda.device import is_shareable
 
-        if attribute("COMPUTE_MODE") == 0:
+        if is_shareable():
             shared_decoder()
 
 
@@ -38,7 +39,8 @@ class TrialProcess:
 
     def start(self, backend: str) -> None:
         """Have the first trial's process load a GPU backend while the run is still being planned."""
-        self._child.start(partial(_load_libraries, backend), self._options.environment)
+        steps = partial(start_driver, take_gpu=True), partial(_load_libraries, backend)
+        self._child.start(*steps, environment=self._options.environment)
 
     def run(self, job: TrialJob, inputs: TrialInputs, report: Reporter) -> tuple[Scores, int]:
         """Return what `TrialRunner` does, or raise `HarnessError` for a fault that is this trial's own."""

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from harness.support.files import cache_dir, content_key, file_digest, file_digests, staged, write_bytes
+from harness.support.digests import file_digest, file_digests
+from harness.support.files import cache_dir, content_key, staged, write_bytes
 
 
 def checksum_file(entry: Path) -> Path:

@@ -65,10 +65,13 @@ class ChildProcess(Generic[Argument, Result]):
     def is_running(self) -> bool:
         return self._process is not None and self._process.poll() is None
 
-    def start(self, prepare: Callable[[], object], environment: Mapping[str, str]) -> None:
-        """Start it ahead of the first call, to run `prepare` meanwhile. The environment is then this one."""
+    def start(self, *steps: Callable[[], object], environment: Mapping[str, str] | None = None) -> None:
+        """Start it ahead of the first call, to take these steps meanwhile. The environment is then this one.
+
+        What a step needs is imported only when its turn comes.
+        """
         with Path(os.devnull).open("wb") as output:
-            self._start(output, environment, prepare)
+            self._start(output, environment or {}, *steps)
 
     def call(
         self,
@@ -107,10 +110,10 @@ class ChildProcess(Generic[Argument, Result]):
         return result
 
     def _start(
-        self, output: IO[bytes], environment: Mapping[str, str], prepare: Callable[[], object] | None = None
+        self, output: IO[bytes], environment: Mapping[str, str], *steps: Callable[[], object]
     ) -> "subprocess.Popen[bytes]":
         self.close()
-        greeting = pickle.dumps((self._function, prepare))
+        greeting = pickle.dumps([pickle.dumps(item) for item in (*steps, self._function)])
         process = self._process = self._held.enter_context(_started(output, environment))
         self._requests, self._answers = SimpleQueue[bytes](), SimpleQueue[tuple[str, Any]]()
         self._held.callback(self._requests.put, b"")

@@ -41,10 +41,11 @@ def serve() -> None:
             os._exit(1)
 
     try:
-        function, prepare = pickle.load(sys.stdin.buffer)
+        *steps, last = pickle.load(sys.stdin.buffer)
         threading.Thread(target=listen, daemon=True).start()
-        if prepare:
-            prepare()
+        for step in steps:
+            pickle.loads(step)()
+        function = pickle.loads(last)
         while True:
             log, argument = calls.get()
             _print_to(log)

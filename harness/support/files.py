@@ -6,7 +6,7 @@ import os
 import shutil
 import unicodedata
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from itertools import count
@@ -16,11 +16,8 @@ from typing import TypeVar
 from pydantic import TypeAdapter, ValidationError
 
 from harness.support.errors import InputError, is_full_disk
-from harness.support.waiting import map_in_threads
 
 Parsed = TypeVar("Parsed")
-FILES_AT_ONCE = 32
-"""What one thread takes, when many small files are read."""
 STAGED = f".{'[0-9a-f]' * 32}.tmp"
 """Matches what `staged` leaves behind when its process is killed."""
 
@@ -112,18 +109,6 @@ def first_fault(error: ValidationError, start: int = 0) -> str:
 def read_optional(path: Path, shape: TypeAdapter[Parsed]) -> Parsed | None:
     """Read a JSON file of ours that need not be there."""
     return read_json(path, shape, "damaged") if path.exists() else None
-
-
-def file_digest(path: Path) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while chunk := file.read(1 << 20):
-            digest.update(chunk)
-    return digest.hexdigest()
-
-
-def file_digests(paths: Iterable[Path]) -> list[str]:
-    return list(map_in_threads(file_digest, paths, FILES_AT_ONCE))
 
 
 def _plain(value: object) -> object:

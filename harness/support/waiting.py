@@ -27,6 +27,12 @@ def wait_for_all(jobs: Iterable[Future[Result]]) -> None:
         pass
 
 
+def in_order(jobs: Iterable[Future[Result]]) -> Iterator[Result]:
+    for job in jobs:
+        wait_for_all([job])
+        yield job.result()
+
+
 def map_in_threads(
     function: Callable[[Item], Result], items: Iterable[Item], chunk: int = 1
 ) -> Iterator[Result]:
@@ -41,8 +47,7 @@ def map_in_threads(
 
     threads = ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS))
     try:
-        for job in [threads.submit(work, start) for start in range(0, len(listed), chunk)]:
-            wait_for_all([job])
-            yield from job.result()
+        for results in in_order([threads.submit(work, start) for start in range(0, len(listed), chunk)]):
+            yield from results
     finally:
         threads.shutdown(cancel_futures=True)

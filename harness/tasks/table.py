@@ -13,6 +13,7 @@ from harness.support.registry import Registry
 from harness.tasks.boxes import evaluation, postprocess, scores
 from harness.tasks.boxes.accuracy import Accuracy
 from harness.tasks.boxes.head import BatchDetections, Detections, Thresholds
+from harness.tasks.boxes.matching import Matches
 
 
 @dataclass(frozen=True)
@@ -23,9 +24,10 @@ class Task:
     """From the network's outputs for one image to boxes in network pixels. It defines the plugin's result."""
     plugin: Callable[[postprocess.AnyHead, Thresholds], Plugin]
     read_plugin: Callable[[Sequence[NDArray[Any]], postprocess.AnyHead, Thresholds], BatchDetections]
-    tabulate: Callable[[Sequence[BatchDetections], Sequence[int | None]], pl.DataFrame]
-    """From each batch's detections and each class's category to the table that is stored."""
-    evaluate: Callable[[Annotations, pl.DataFrame], tuple[scores.Scores, Accuracy, pl.DataFrame]]
+    tabulate: Callable[[Sequence[BatchDetections], Sequence[int | None], int], pl.DataFrame]
+    """From some batches' detections, each class's category and their first image to the stored table."""
+    matcher: Callable[[Annotations], Callable[[pl.DataFrame], Matches]]
+    evaluate: Callable[[Annotations, Sequence[Matches]], tuple[scores.Scores, Accuracy, pl.DataFrame]]
 
 
 TASKS = Registry(
@@ -37,6 +39,7 @@ TASKS = Registry(
             postprocess.plugin_from_head,
             postprocess.batch_from_plugin,
             evaluation.table_from_detections,
+            evaluation.table_matcher,
             evaluation.evaluate,
         )
     },

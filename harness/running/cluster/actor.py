@@ -16,7 +16,8 @@ from harness.running.executor import TrialExecutor
 from harness.running.worker import TrialJob
 from harness.support.cache_checksums import has_digest, is_intact, write_entry
 from harness.support.cache_locks import shared_lock
-from harness.support.files import cache_dir, content_key, file_digests, plugins_key, write_bytes
+from harness.support.digests import file_digests
+from harness.support.files import cache_dir, content_key, plugins_key, write_bytes
 from harness.support.version import __version__
 
 

@@ -11,8 +11,9 @@ from harness.data.dataset import Dataset
 from harness.models.model import ModelFiles
 from harness.running.worker import TrialJob
 from harness.support.cache_checksums import read_entry
+from harness.support.digests import file_digests
 from harness.support.errors import InputError
-from harness.support.files import file_digests, read_bytes
+from harness.support.files import read_bytes
 
 _CHUNK_BYTES = 32 << 20
 

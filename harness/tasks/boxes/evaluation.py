@@ -1,6 +1,7 @@
 """A data set's detections as columns, and their scores."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -10,12 +11,14 @@ from harness.support.errors import HarnessError
 from harness.tasks.boxes.accuracy import Accuracy
 from harness.tasks.boxes.breakdown import break_down, count_by_image
 from harness.tasks.boxes.head import BatchDetections
-from harness.tasks.boxes.matching import Matches, match
+from harness.tasks.boxes.matching import Matches, Reals, joined, matcher
 from harness.tasks.boxes.scores import Scores, scores_from_matches
 
 
-def table_from_detections(found: Sequence[BatchDetections], categories: Sequence[int | None]) -> pl.DataFrame:
-    """Return a row for each detection, whose `image` is a position in the data set."""
+def table_from_detections(
+    found: Sequence[BatchDetections], categories: Sequence[int | None], first: int
+) -> pl.DataFrame:
+    """Return a row for each detection, whose `image` is a position in the data set, from `first` on."""
     counts, boxes, scores, classes = (np.concatenate(part) for part in zip(*found, strict=True))
     if classes.max(initial=0) >= len(categories):
         raise HarnessError(
@@ -24,7 +27,7 @@ def table_from_detections(found: Sequence[BatchDetections], categories: Sequence
         )
     return pl.DataFrame(
         {
-            "image": np.repeat(np.arange(len(counts)), counts),
+            "image": np.repeat(first + np.arange(len(counts)), counts),
             "class": classes,
             "category_id": id_column(categories).gather(classes),
             **dict(zip(("x", "y", "width", "height"), boxes.T, strict=True)),
@@ -33,16 +36,22 @@ def table_from_detections(found: Sequence[BatchDetections], categories: Sequence
     )
 
 
-def match_table(truth: Annotations, detections: pl.DataFrame) -> Matches:
+def table_matcher(truth: Annotations) -> Callable[[pl.DataFrame], Matches]:
     codes = {str(category): code for category, code in truth.category_codes().items()}
+    return partial(_match_table, codes, matcher(truth))
+
+
+def _match_table(
+    codes: dict[str, float], match: Callable[[Reals], Matches], detections: pl.DataFrame
+) -> Matches:
     found = detections["category_id"].unique().drop_nulls()
     known = pl.Series([codes.get(str(category)) for category in found], dtype=pl.Float64)
     code = pl.col("category_id").replace_strict(found, known, default=None, return_dtype=pl.Float64)
     rows = detections.select("image", "x", "y", "width", "height", "score", code).drop_nulls()
-    return match(truth, rows.cast(pl.Float64).to_numpy())
+    return match(rows.cast(pl.Float64).to_numpy())
 
 
-def evaluate(truth: Annotations, detections: pl.DataFrame) -> tuple[Scores, Accuracy, pl.DataFrame]:
+def evaluate(truth: Annotations, parts: Sequence[Matches]) -> tuple[Scores, Accuracy, pl.DataFrame]:
     """Return the COCO figures, what lies behind them, and the counts by image."""
-    matches = match_table(truth, detections)
+    matches = joined(parts)
     return scores_from_matches(matches), break_down(truth, matches), count_by_image(matches)

@@ -1,7 +1,9 @@
 """Which detections hit an object, by COCO's rules. Every figure of accuracy comes from this one matching."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +19,7 @@ _SIZES = {"small": (0, 32**2), "medium": (32**2, 96**2), "large": (96**2, 1e10)}
 """Areas in square pixels. Both ends belong to a size."""
 _PAIRS_AT_ONCE = 1 << 16
 """So few stay in the processor's cache."""
+_BY_DETECTION = "image", "label", "score", "hit", "ignored", "rank"
 
 Indices = NDArray[np.intp]
 Flags = NDArray[np.bool_]
@@ -65,8 +68,34 @@ def match(annotations: Annotations, detections: Reals) -> Matches:
 
     Rows of a category that the annotations lack are ignored.
     """
-    images, objects = len(annotations.images), _objects(annotations)
-    rows, group, rank = _ranked(detections, np.array([*annotations.category_codes().values()]), images)
+    return matcher(annotations)(detections)
+
+
+def matcher(annotations: Annotations) -> Callable[[Reals], Matches]:
+    """Return `match` for a data set whose detections come in parts. A part holds whole images."""
+    codes = np.array([*annotations.category_codes().values()])
+    return partial(_match, len(annotations.images), codes, _objects(annotations))
+
+
+def joined(parts: Sequence[Matches]) -> Matches:
+    """Return the matches of all parts' detections. Each part's images come after those of the one before."""
+    if len(parts) == 1:
+        return parts[0]
+
+    def merged(parts: Sequence[Matches]) -> Matches:
+        columns = {name: np.concatenate([getattr(x, name) for x in parts]) for name in _BY_DETECTION}
+        # Complex numbers sort by one part and then the other, and a stable sort only merges sorted runs.
+        keys = np.column_stack([columns["label"], -columns["score"]]).view(np.complex128)
+        order = np.argsort(keys[:, 0], kind="stable")
+        ordered: dict[str, Any] = {name: column.take(order, axis=0) for name, column in columns.items()}
+        return replace(parts[0], **ordered)
+
+    whole, *sizes = map_in_threads(merged, [parts, *([x.by_size[size] for x in parts] for size in _SIZES)])
+    return replace(whole, by_size=dict(zip(_SIZES, sizes, strict=True)))
+
+
+def _match(images: int, codes: Reals, objects: _Objects, detections: Reals) -> Matches:
+    rows, group, rank = _ranked(detections, codes, images)
     pairs = _close_pairs(detections, rows, group, objects)
     paired, places = np.unique(pairs.detection, return_inverse=True)
     pairs = pairs._replace(detection=places)  # Most detections are near no object, and need no turn.

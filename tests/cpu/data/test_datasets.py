@@ -9,6 +9,7 @@ import zlib
 import cv2
 import numpy as np
 import PIL.Image
+import psutil
 import pytest
 
 import harness
@@ -141,7 +142,11 @@ def test_a_jpeg_is_whole_despite_what_was_appended(tmp_path):
     assert not has_jpeg_ending(data[:-1]) and not has_jpeg_ending(data[:-300])
 
 
-def test_of_many_files_the_first_bad_one_is_named_and_the_order_is_kept(tmp_path):
+@pytest.mark.parametrize("cores", [1, 3])
+def test_of_many_files_the_first_bad_one_is_named_and_the_order_is_kept(cores, tmp_path, monkeypatch):
+    monkeypatch.setattr("harness.data.dataset._FILES_A_PROCESS", 50)
+    monkeypatch.setattr("harness.data.dataset.usable_cores", lambda: cores)
+    before = psutil.Process().children()
     images = [{"id": n, "file_name": f"{n}.png", "width": n + 1, "height": 2} for n in range(150)]
     for image in images:
         PIL.Image.new("RGB", (image["width"], 2)).save(tmp_path / image["file_name"])
@@ -152,6 +157,7 @@ def test_of_many_files_the_first_bad_one_is_named_and_the_order_is_kept(tmp_path
         (tmp_path / f"{number}.png").write_text("no image")
     with pytest.raises(InputError, match=r"63\.png: not an image"):
         load_dataset(truth, tmp_path)
+    assert psutil.Process().children() == before
 
 
 TOOLS = {

@@ -115,7 +115,7 @@ def test_a_grid_on_tensorrt_shares_its_pass_unless_the_plugins_must_be_inside(pl
     assert [(trial.plugins, served[place]) for place, trial in enumerate(trials)] == expected
 
 
-def test_a_grid_is_scored_the_same_by_several_processes(monkeypatch):
+def test_a_grid_is_scored_the_same_in_parts_and_by_several_processes(monkeypatch):
     experiment = load_experiment(small_experiment(postprocess={"score": [0.01, 0.5, 0.9], "iou": [0.3, 0.9]}))
     plan = make_plan(experiment)
     first, pipelines = plan.trials[0], [trial.pipeline for trial in plan.trials]
@@ -136,6 +136,8 @@ def test_a_grid_is_scored_the_same_by_several_processes(monkeypatch):
         return [(x.scores, x.accuracy, x.detections) for x in results], len(children - before)
 
     before = set(psutil.Process().children())
+    whole, _ = scored(1)
+    monkeypatch.setattr(scoring, "_IMAGES_A_PART", 3)
     (alone, none), (shared, two) = scored(1), scored(4)
     assert (none, two) == (0, 2) and set(psutil.Process().children()) == before
-    assert alone == shared and len({detections for *_, detections in alone}) >= 3
+    assert whole == alone == shared and len({detections for *_, detections in alone}) >= 3

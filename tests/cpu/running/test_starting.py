@@ -25,7 +25,7 @@ def answer(argument, report):
 
 def test_a_child_prepares_before_any_call_and_its_successor_starts_afresh(tmp_path):
     with closing(ChildProcess(answer)) as child:
-        child.start(partial(prepare, tmp_path / "sign"), {"COLOUR": "red"})
+        child.start(partial(prepare, tmp_path / "sign"), environment={"COLOUR": "red"})
         wait_for((tmp_path / "sign").exists)
         assert child.call(2, tmp_path / "log") == (["red"], 0.5)
         assert (tmp_path / "log").read_text() == "called\n"
@@ -36,6 +36,6 @@ def test_a_child_prepares_before_any_call_and_its_successor_starts_afresh(tmp_pa
 
 def test_a_child_that_died_while_preparing_is_replaced():
     with closing(ChildProcess(answer)) as child:
-        child.start(partial(os._exit, 3), {})
+        child.start(partial(os._exit, 3))
         wait_for(lambda: not child.is_running)
         assert child.call(1) == ([], 1)

@@ -1,4 +1,6 @@
 import json
+from dataclasses import asdict
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +18,7 @@ from harness.data.coco_results import read_detections
 from harness.data.formats import read_annotations
 from harness.data.images import image_file, read_batches, read_image
 from harness.data.scenes import scene_files
+from harness.tasks.boxes.matching import joined, match, matcher
 from harness.tasks.boxes.scores import coco_scores
 from tests.processes import written
 from tests.support import cli, small_experiment
@@ -80,6 +83,16 @@ def test_figures_agree_with_pycocotools(files, tmp_path):
     oracle = COCOeval(truth, truth.loadRes(str(tmp_path / "found.json")), "bbox")
     oracle.evaluate(), oracle.accumulate(), oracle.summarize()
     assert [-1 if x is None else x for x in ours.values()] == pytest.approx(oracle.stats, abs=1e-9)
+
+
+@pytest.mark.parametrize("files", [made_up(), *map(crowded, range(12))])
+def test_matching_in_parts_changes_nothing(files, tmp_path):
+    scores_of(tmp_path, *files)
+    truth = read_annotations(tmp_path / "truth.json")
+    rows = read_detections(tmp_path / "found.json", truth)
+    ends = pairwise([0, 1, 1, 2, 9, 100])
+    parts = [matcher(truth)(rows[(first <= rows[:, 0]) & (rows[:, 0] < stop)]) for first, stop in ends]
+    np.testing.assert_equal(asdict(joined(parts)), asdict(match(truth, rows)))
 
 
 @pytest.mark.parametrize("first", [2**53, 2**64 - 100, -(2**70)])
