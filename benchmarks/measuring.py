@@ -24,7 +24,7 @@ from harness.backends.base import Pipeline
 from harness.backends.engine_cache import build_engine, find_engine
 from harness.data.images import ImageFile, read_image
 from harness.experiment.loading import load_experiment
-from harness.measure.timing import StoppingRule, collect
+from harness.measure.timing import StoppingRule, collect, warm_up
 from harness.planning.plan import PlannedTrial
 from harness.results.conditions import read_observed
 from harness.results.rows import row_from_trial
@@ -102,7 +102,11 @@ def known_kernels(job: tuple[Pipeline, ImageFile], report: Reporter) -> list[flo
     open_gpu()
     task, file = job
     samplers = [GpuDetector(Waiting(ms), task, False).samplers([[read_image(file)]])[0] for ms in KNOWN_MS]
-    return [median(collect(sampler, StoppingRule(0.1, 64))["latency"]) for sampler in samplers]
+    medians = []
+    for sampler in samplers:
+        warm_up(sampler, 0.1)
+        medians.append(median(collect(sampler, StoppingRule(samples=64))["latency"]))
+    return medians
 
 
 def main() -> None:

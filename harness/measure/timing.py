@@ -81,19 +81,21 @@ class StoppingRule:
         median = median_estimate(samples)
         return median is not None and median.margin <= self.tolerance * median.value
 
-    def when_warm(self) -> "StoppingRule":
-        """For a device that has just been under the same load."""
-        return replace(self, warmup_seconds=self.warmup_seconds / 5)
-
     def for_stages(self) -> "StoppingRule":
         """The passes after the first find the device warm, and give medians only."""
         return replace(
             self,
-            warmup_seconds=0,
             seconds=self.seconds / 20,
             min_seconds=min(self.min_seconds, 0.05),
             settled_samples=0,
         )
+
+
+def warm_up(sampler: Sampler, seconds: float, clock: Callable[[], float] = time.perf_counter) -> None:
+    sampler()  # The first call sets things up, which is not warming up.
+    start = clock()
+    while clock() - start < seconds:
+        sampler()
 
 
 def collect(
@@ -102,12 +104,7 @@ def collect(
     clock: Callable[[], float] = time.perf_counter,
     monitor: AbstractContextManager[object] | None = None,
 ) -> Samples:
-    """Warm up, then sample inside `monitor` until the rule is met."""
-    sampler()  # The first call sets things up, which is not warming up.
-    start = clock()
-    while clock() - start < rule.warmup_seconds:
-        sampler()
-
+    """Sample inside `monitor` until the rule is met."""
     kept: dict[Stage, list[float]] = {}
     next_check = 0
     with monitor or nullcontext():

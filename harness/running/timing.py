@@ -13,7 +13,7 @@ from harness.backends.engine_cache import CachedEngine
 from harness.backends.table import load_runtime
 from harness.measure.conditions import Conditions, disturbance
 from harness.measure.layers import KernelTimes, layer_times
-from harness.measure.timing import Sampler, Samples, StoppingRule, collect
+from harness.measure.timing import Sampler, Samples, StoppingRule, collect, warm_up
 from harness.results.conditions import Observed, write_layer_times, write_observed
 from harness.results.store import write_samples
 from harness.support.arrays import Image
@@ -22,7 +22,8 @@ from harness.support.console import Reporter
 if TYPE_CHECKING:
     from harness.measure.monitor import GpuMonitor
 
-_STAYS_WARM_SECONDS = 0.5
+_STAYS_WARM_SECONDS, _WARM_SHARE = 0.5, 0.2
+"""So soon after the same load, the GPU takes only this share of the warm-up."""
 
 
 class EngineTimer:
@@ -49,12 +50,13 @@ class EngineTimer:
         batch, upcoming, rule = pipeline.batch, cycle(self._images), self._rule
         batches = [list(islice(upcoming, batch)) for _ in range(math.ceil(len(self._images) / batch))]
         check_again = monitor.check_again if monitor else lambda: None
-        first, *others = detector.samplers(batches)
-        if monitor and time.monotonic() - self._ended < _STAYS_WARM_SECONDS:
-            rule = rule.when_warm()
-        samples = dict(collect(_reporting(first, report, 0, len(others) + 2), rule, monitor=monitor))
-        for done, sampler in enumerate(others, start=1):
-            samples |= collect(_reporting(sampler, report, done, len(others) + 2), rule.for_stages())
+        samplers = detector.samplers(batches)
+        first, *others = (_reporting(x, report, done, len(samplers) + 1) for done, x in enumerate(samplers))
+        is_warm = monitor and time.monotonic() - self._ended < _STAYS_WARM_SECONDS
+        warm_up(first, rule.warmup_seconds * (_WARM_SHARE if is_warm else 1))
+        samples = dict(collect(first, rule, monitor=monitor))
+        for sampler in others:
+            samples |= collect(sampler, rule.for_stages())
             check_again()
         if self._kernels is None:
             self._kernels = detector.kernel_times()

@@ -66,6 +66,23 @@ def test_running_out_of_gpu_memory_costs_one_trial(cpu_ap, stream, tmp_path):
     assert (out / "trials" / starved["trial"] / "log.txt").stat().st_size and fine["ap"] == cpu_ap
 
 
+def test_a_gpu_that_is_full_from_the_start_fails_the_trial_with_the_cause(cpu_ap, stream, tmp_path):
+    """The first trial's process meets this while it starts ahead, where nothing may be reported yet."""
+    from cuda.bindings import driver
+
+    from harness.cuda.device import free_memory
+
+    harness.run(experiment(), tmp_path / "built", report=False)
+    status, hoard = driver.cuMemAlloc(free_memory() - (100 << 20))
+    assert status == driver.CUresult.CUDA_SUCCESS
+    try:
+        (starved,) = harness.run(experiment(), tmp_path / "out", report=False).to_dicts()
+    finally:
+        driver.cuMemFree(hoard)
+    assert starved["status"] == "failed" and "memory" in starved["error"].lower(), starved["error"]
+    assert harness.run(experiment(), tmp_path / "out", report=False)["ap"].to_list() == [cpu_ap]
+
+
 def test_each_gpu_runs_trials(cpu_ap, tmp_path):
     """With one GPU, two workers share it, which spoils the times but not the scores."""
     settings = load_experiment(experiment(batch=[1, 2, 3, 4]))
