@@ -1,5 +1,7 @@
 """The `harness` command."""
 
+import gc
+
 from harness.support.interrupts import stopping_quietly
 from harness.support.machine import collect_garbage_rarely
 
@@ -9,4 +11,7 @@ def main() -> None:
         collect_garbage_rarely()
         from harness.cli.commands import dispatch
 
-        dispatch()
+        try:
+            dispatch()
+        finally:
+            gc.freeze()  # Python would go over every object once more as it exits.

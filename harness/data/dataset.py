@@ -24,6 +24,7 @@ from harness.support.waiting import map_in_threads
 Orientation = Literal["auto", "exif", "stored"]
 _FILES_A_PROCESS = 500
 """Fewer are examined in the time that a process takes to start."""
+_MOST_PROCESSES = 16
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ def _examined(paths: Sequence[Path]) -> Generator[list[Examined], None, None]:
     """Parsing a header holds the interpreter, so a large data set takes several processes."""
     names = list(map(str, paths))
     parts = [names[start : start + FILES_AT_ONCE] for start in range(0, len(names), FILES_AT_ONCE)]
-    if (processes := min(len(paths) // _FILES_A_PROCESS, usable_cores())) > 1:
+    if (processes := min(len(paths) // _FILES_A_PROCESS, usable_cores(), _MOST_PROCESSES)) > 1:
         with children_mapping(examine, processes) as mapped:
             yield from mapped(parts)
     else:

@@ -1,9 +1,10 @@
 """One pass of a network over a data set, scored for one trial or for a whole grid of thresholds."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -27,9 +28,10 @@ from harness.tasks.table import TASKS
 DETECTING, SCORING = "detecting", "scoring"
 _TRIALS_A_PROCESS, _CORES_A_PROCESS = 3, 2
 """The least that is worth starting another process to score. One interpreter cannot keep many cores busy."""
-_IMAGES_A_PART = 512
+_IMAGES_A_PART = 1024
 """So many are matched at a time, while the later ones are being detected."""
 
+Batches = Sequence[BatchDetections]
 Part = tuple[pl.DataFrame, Matches]
 
 
@@ -54,10 +56,10 @@ class Scorer:
         self._task, self._truth, self._categories = TASKS[task], truth, categories
         self._match = self._task.matcher(truth)
 
-    def __call__(self, batches: Sequence[BatchDetections], report: Reporter) -> Scored:
+    def __call__(self, batches: Batches, report: Reporter | None = None) -> Scored:
         return self.finish([self.part(batches, 0)])
 
-    def part(self, batches: Sequence[BatchDetections], first: int) -> Part:
+    def part(self, batches: Batches, first: int) -> Part:
         table = self._task.tabulate(batches, self._categories, first)
         return table, self._match(table)
 
@@ -70,7 +72,7 @@ class Scorer:
 
 def detect_dataset(
     detector: Detector, dataset: Dataset, pipelines: Sequence[Pipeline], report: Reporter
-) -> Iterator[tuple[int, list[Sequence[BatchDetections]]]]:
+) -> Iterator[tuple[int, list[Batches]]]:
     """Yield the data set in parts: the place of the first image, and each pipeline's batches."""
     found, first, done = list[list[BatchDetections]](), 0, 0
     report(DETECTING, done, total := len(dataset.files))
@@ -89,19 +91,28 @@ def score_dataset(
     categories: Sequence[int | None],
     report: Reporter,
 ) -> list[Scored]:
-    scorer, scored = Scorer(pipelines[0].task, dataset.annotations, categories), list[Scored]()
+    """A single trial is matched during the pass. A grid's matches would not all fit in memory."""
+    scorer = Scorer(pipelines[0].task, dataset.annotations, categories)
     parts = detect_dataset(detector, dataset, pipelines, report)
-    processes = min(len(pipelines) // _TRIALS_A_PROCESS, usable_cores() // _CORES_A_PROCESS)
-    with ExitStack() as stack:
-        if processes > 1:
-            mapped = stack.enter_context(children_mapping(scorer, processes))
-            results = mapped([*chain(*x)] for x in zip(*(found for _, found in parts), strict=True))
-        else:
-            thread = stack.enter_context(ThreadPoolExecutor(1))
-            jobs = [[thread.submit(scorer.part, x, first) for x in found] for first, found in parts]
-            results = (scorer.finish([job.result() for job in x]) for x in zip(*jobs, strict=True))
-        report(SCORING, 0, len(pipelines))
-        for item in results:
+    if len(pipelines) > 1:
+        return _score_grid(scorer, (found for _, found in parts), len(pipelines), report)
+    with ThreadPoolExecutor(1) as thread:
+        jobs = [thread.submit(scorer.part, batches, first) for first, (batches,) in parts]
+        report(SCORING, 0, 1)
+    return [scorer.finish([job.result() for job in jobs])]
+
+
+def _score_grid(
+    scorer: Scorer, parts: Iterable[Sequence[Batches]], trials: int, report: Reporter
+) -> list[Scored]:
+    """Its processes start before the pass, which runs as the parts are asked for."""
+    processes, scored = min(trials // _TRIALS_A_PROCESS, usable_cores() // _CORES_A_PROCESS), list[Scored]()
+    with (
+        children_mapping(scorer, processes) if processes > 1 else nullcontext(partial(map, scorer)) as mapped
+    ):
+        found = [[*chain(*batches)] for batches in zip(*parts, strict=True)]
+        report(SCORING, 0, trials)
+        for item in mapped(found):
             scored.append(item)
-            report(SCORING, len(scored), len(pipelines))
+            report(SCORING, len(scored), trials)
     return scored

@@ -102,13 +102,14 @@ def _match(images: int, codes: Reals, objects: _Objects, detections: Reals) -> M
     label, image = np.divmod(group, images)
     score, area = detections[:, 5][rows], (detections[:, 3] * detections[:, 4])[rows]
 
-    def matched(low: float, high: float) -> tuple[float, float, Flags, Flags, Flags]:
-        counted = ~objects.crowd & (objects.area >= low) & (objects.area <= high)
-        return low, high, counted, *_greedy(pairs, rank[paired], counted, objects.crowd)
+    ranges = np.array([_ANY_AREA, *_SIZES.values()])
+    counts = ~objects.crowd & (objects.area >= ranges[:, :1]) & (objects.area <= ranges[:, 1:])
+    hits, others = _greedy(pairs, rank[paired], counts.T, objects.crowd)
 
-    def within(low: float, high: float, counted: Flags, hit: Flags, ignored: Flags) -> Matches:
+    def within(size: int) -> Matches:
+        (low, high), counted, hit = ranges[size], counts[size], hits[:, size]
         relevant = (inside := (area >= low) & (area <= high)).copy()
-        ignored |= ~inside[paired, None] & ~hit
+        ignored = others[:, size] | (~inside[paired, None] & ~hit)
         relevant[paired] = shown = ~ignored.all(axis=1) | inside[paired]
         (kept,) = np.nonzero(relevant)
         flags = np.zeros((2, len(kept), len(IOUS)), np.bool_)
@@ -117,9 +118,7 @@ def _match(images: int, codes: Reals, objects: _Objects, detections: Reals) -> M
         columns = image[kept], label[kept], score[kept], flags[0], flags[1]
         return Matches(images, *columns, object_image, object_label, rank[kept])
 
-    # The greedy turns are many small calls, which threads would only slow down.
-    sizes = [matched(*ends) for ends in (_ANY_AREA, *_SIZES.values())]
-    whole, *parts = map_in_threads(lambda size: within(*size), sizes)
+    whole, *parts = map_in_threads(within, range(len(ranges)))
     return replace(whole, by_size=dict(zip(_SIZES, parts, strict=True)))
 
 
@@ -189,22 +188,23 @@ def _close_pairs(detections: Reals, rows: Indices, groups: Indices, objects: _Ob
 
 
 def _greedy(pairs: _Pairs, rank: Indices, counted: Flags, crowd: Flags) -> tuple[Flags, Flags]:
-    """Return at which IoUs each detection takes an object that counts, and at which one that does not.
+    """Return by size and IoU whether each detection takes an object that counts, and whether another.
 
     In turn, each takes the nearest free object that counts, or else the nearest other. A crowd stays free.
-    The detections of one rank in all groups go together.
+    The detections of one rank in all groups go together, and so do the sizes, the columns of `counted`.
     """
-    hit, ignored = np.zeros((2, len(rank), len(IOUS)), np.bool_)
-    taken = np.zeros((len(counted), len(IOUS)), np.bool_)
-    order = np.lexsort((pairs.iou, counted[pairs.object], pairs.detection, rank[pairs.detection]))
+    hit, ignored = np.zeros((2, len(rank), counted.shape[1], len(IOUS)), np.bool_)
+    taken = np.zeros((*counted.shape, len(IOUS)), np.bool_)
+    order = np.lexsort((pairs.iou, pairs.detection, rank[pairs.detection]))
     turns = np.flatnonzero(np.diff(rank[pairs.detection[order]])) + 1
     for turn in filter(len, np.split(order, turns)):
-        mine, theirs = pairs.detection[turn], pairs.object[turn]
-        free = (pairs.iou[turn, None] >= IOUS) & ~taken[theirs]
-        choices = np.where(free, np.arange(len(turn), dtype=np.int32)[:, None], -1)
-        best = np.maximum.reduceat(choices, np.flatnonzero(_places(mine) == 0))
-        chosen, level = best[best >= 0], np.nonzero(best >= 0)[1]
-        hit[mine[chosen], level] = counted[theirs[chosen]]
-        ignored[mine[chosen], level] = ~counted[theirs[chosen]]
-        taken[theirs[chosen], level] = ~crowd[theirs[chosen]]
+        theirs, count = pairs.object[turn], np.int32(len(turn))
+        mine, firsts = np.unique(pairs.detection[turn], return_index=True)
+        free = (pairs.iou[turn, None, None] >= IOUS) & ~taken[theirs]
+        merit = np.arange(count, dtype=np.int32)[:, None] + count * counted[theirs]
+        best = np.maximum.reduceat(np.where(free, merit[..., None], -1), firsts)
+        _, size, level = np.nonzero(found := best >= 0)
+        hit[mine], ignored[mine] = best >= count, found & (best < count)
+        chosen = theirs[best[found] % count]
+        taken[chosen, size, level] = ~crowd[chosen]
     return hit, ignored
