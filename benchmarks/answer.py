@@ -98,8 +98,10 @@ class Checkout:
             return Outcome(seconds, peak / 1e9, json.load(output))
 
 
-def distinct_copies(annotations: Path, images: Path, number: int, folder: Path) -> dict[str, str]:
-    """Each copy of a JPEG has its id as a comment. With bytes appended, 0.3.0 would decode it on the CPU."""
+def distinct_copies(
+    annotations: Path, images: Path, number: int, folder: Path, appended: bytes = b""
+) -> dict[str, str]:
+    """Each copy of a JPEG has its id as a comment. With bytes appended, 0.3.0 decodes it on the CPU."""
     folder.mkdir()
     write_repeated(annotations, number, file := folder / "copies.json")
     truth = json.loads(file.read_bytes())
@@ -107,7 +109,7 @@ def distinct_copies(annotations: Path, images: Path, number: int, folder: Path) 
         source = images / image["file_name"]
         image["file_name"] = f"{image['id']}{source.suffix}"
         data, comment = source.read_bytes(), b"\xff\xfe\x00\x0a%08d" % image["id"]
-        (folder / image["file_name"]).write_bytes(data[:2] + comment + data[2:])
+        (folder / image["file_name"]).write_bytes(data[:2] + comment + data[2:] + appended)
     write_json(file, truth)
     return {"annotations": str(file), "images": str(folder)}
 
@@ -202,6 +204,7 @@ def measure(options: argparse.Namespace, folder: Path) -> dict[str, Any]:
     before.adopt(caches / "now/engines" / row["engine"] / "engine.bin")
     before.run(dataset={**originals, "limit": 1}, timing={"samples": 1})  # It compiles modules and kernels.
     earlier = before.run()
+    longer = distinct_copies(options.annotations, options.images, options.count, folder / "longer", b"\0")
     return {
         "device": row["device"],
         "timer": row["timer"],
@@ -214,6 +217,8 @@ def measure(options: argparse.Namespace, folder: Path) -> dict[str, Any]:
         "gpu_decoded_before": earlier.rows[0]["gpu_decoded"],
         "trial_s": trial.seconds,
         "trial_before_s": earlier.seconds,
+        "byte_added_trial_s": now.run(dataset=longer).seconds,
+        "byte_added_trial_before_s": before.run(dataset=longer).seconds,
         "ap": row["ap"],
         "ap_before": earlier.rows[0]["ap"],
         "memory_gb": trial.memory_gb,
@@ -229,6 +234,7 @@ def measure(options: argparse.Namespace, folder: Path) -> dict[str, Any]:
 def targets(x: dict[str, Any]) -> dict[str, bool]:
     return {
         "trial": x["trial_s"] <= x["trial_before_s"] / 3,
+        "trial with a byte added": x["byte_added_trial_s"] <= x["byte_added_trial_before_s"] / 3,
         "trial's AP": abs(x["ap"] - x["ap_before"]) < 1e-9,
         "memory": x["memory_gb"] < 4,
         "second build": x["second_build_s"] <= x["first_build_s"] / 5,

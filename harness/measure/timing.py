@@ -77,9 +77,16 @@ class StoppingRule:
         least = max(self.min_samples, self.settled_samples)
         return self.samples is None and count >= least and elapsed >= self.min_seconds
 
-    def is_tight(self, samples: Sequence[float]) -> bool:
+    def is_tight(self, samples: Sequence[float], inputs: int = 1) -> bool:
+        """The samples go round this many inputs.
+
+        If those differ in time, the median may lie in a gap between two of them, which no number of samples
+        narrows. It is then enough that each input's own median is known.
+        """
         median = median_estimate(samples)
-        return median is not None and median.margin <= self.tolerance * median.value
+        if median is not None and median.margin <= self.tolerance * median.value:
+            return True
+        return inputs > 1 and all(self.is_tight(samples[first::inputs]) for first in range(inputs))
 
     def for_stages(self) -> "StoppingRule":
         """The passes after the first find the device warm, and give medians only."""
@@ -103,8 +110,9 @@ def collect(
     rule: StoppingRule,
     clock: Callable[[], float] = time.perf_counter,
     monitor: AbstractContextManager[object] | None = None,
+    inputs: int = 1,
 ) -> Samples:
-    """Sample inside `monitor` until the rule is met."""
+    """Sample inside `monitor` until the rule is met. The sampler goes round this many `inputs`."""
     kept: dict[Stage, list[float]] = {}
     next_check = 0
     with monitor or nullcontext():
@@ -116,6 +124,6 @@ def collect(
             if rule.is_met(len(first), elapsed):
                 return kept
             if len(first) >= next_check and rule.may_settle(len(first), elapsed):
-                if rule.is_tight(first):
+                if rule.is_tight(first, inputs):
                     return kept
                 next_check = 2 * len(first)  # Looking all the time would stop on a lucky interval.

@@ -54,9 +54,9 @@ class EngineTimer:
         first, *others = (_reporting(x, report, done, len(samplers) + 1) for done, x in enumerate(samplers))
         is_warm = monitor and time.monotonic() - self._ended < _STAYS_WARM_SECONDS
         warm_up(first, rule.warmup_seconds * (_WARM_SHARE if is_warm else 1))
-        samples = dict(collect(first, rule, monitor=monitor))
+        samples = dict(collect(first, rule, monitor=monitor, inputs=len(batches)))
         for sampler in others:
-            samples |= collect(sampler, rule.for_stages())
+            samples |= collect(sampler, rule.for_stages(), inputs=len(batches))
             check_again()
         if self._kernels is None:
             self._kernels = detector.kernel_times()

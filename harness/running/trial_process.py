@@ -1,13 +1,12 @@
 """The child process of a worker's trials. It is new for each trial, except within a grid of thresholds."""
 
 import threading
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from harness.backends.probing import preload
-from harness.cuda.starting import FAULTS, start_driver
+from harness.cuda.starting import start_driver
 from harness.results.store import LOG
+from harness.running.preloading import load_libraries
 from harness.running.scoring import DETECTING, SCORING
 from harness.running.trial import TrialInputs, TrialRunner
 from harness.running.worker import TrialJob
@@ -15,17 +14,6 @@ from harness.support.child import ChildOptions, ChildProcess
 from harness.support.console import Reporter
 from harness.support.errors import HarnessError
 from harness.tasks.boxes.scores import Scores
-
-
-def _load_libraries(backend: str) -> None:
-    """The JPEG decoder takes the GPU, so it is left for later where only one process at a time may do so."""
-    preload(backend)
-    with suppress(*FAULTS):
-        from harness.backends.gpu.jpeg import shared_decoder
-        from harness.cuda.device import is_shareable
-
-        if is_shareable():
-            shared_decoder()
 
 
 class TrialProcess:
@@ -39,7 +27,7 @@ class TrialProcess:
 
     def start(self, backend: str) -> None:
         """Have the first trial's process load a GPU backend while the run is still being planned."""
-        steps = partial(start_driver, take_gpu=True), partial(_load_libraries, backend)
+        steps = partial(start_driver, take_gpu=True), partial(load_libraries, backend)
         self._child.start(*steps, environment=self._options.environment)
 
     def run(self, job: TrialJob, inputs: TrialInputs, report: Reporter) -> tuple[Scores, int]:

@@ -39,7 +39,6 @@ class GpuDetector:
         steps += [partial(item.buffer.download, context.stream) for item in outputs]
         finish = context.launcher(*steps)
         decoder = open_decoder() if any(file.plain_jpeg for file in files) else None
-        before = decoder.decoded if decoder else 0
         running: Sequence[Image | DeviceImage] = ()  # The GPU may still be reading them.
         read = decoder.read_batches if decoder else read_batches
         batches: Iterator[Sequence[Image | DeviceImage]] = read(files, self._pipeline.batch)
@@ -51,10 +50,10 @@ class GpuDetector:
                 self._preprocessor.feed(images, context.input.pointer)
                 context.launch()
                 finish()
+                self.gpu_decoded += sum(isinstance(image, DeviceImage) for image in images)
             if done:
                 mappings = self._pipeline.mappings(done)
                 yield [_read(*pair, mappings) for pair in zip(pipelines, arrays, strict=True)]
-        self.gpu_decoded += decoder.decoded - before if decoder else 0
 
     def detect(self, images: Sequence[Image]) -> list[Detections]:
         context = self._contexts[0]

@@ -6,7 +6,10 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from importlib import import_module
+from io import BytesIO
 from typing import Any
+
+import PIL.Image
 
 from harness.backends.gpu.preprocessor import DeviceImage
 from harness.cuda.device import open_gpu
@@ -34,8 +37,9 @@ class JpegDecoder:
         self._decoder = codec.Decoder(backends=backends, options=":fancy_upsampling=1")
         self._parameters = codec.DecodeParams(apply_exif_orientation=False)
         self._stream = Stream()
-        self.decoded = 0
-        """How many images the GPU has decoded. The CPU did the rest."""
+        # The first image sets the decoder up, which takes as long as decoding thousands.
+        PIL.Image.new("RGB", (64, 64)).save(blank := BytesIO(), "JPEG")
+        self._on_gpu([blank.getvalue()])
 
     def read_batches(self, files: Sequence[ImageFile], batch: int) -> Iterator[list[Image | DeviceImage]]:
         """Yield the images in order. The last batch may be short."""
@@ -58,16 +62,8 @@ class JpegDecoder:
         self, files: Sequence[ImageFile], reading: Future[dict[int, bytes]], cpu: ThreadPoolExecutor
     ) -> list[Image | DeviceImage]:
         sources = reading.result()
-        decoded = (
-            self._decoder.decode(
-                list(sources.values()), params=self._parameters, cuda_stream=int(self._stream)
-            )
-            if sources
-            else []
-        )
-        self._stream.synchronize()
         images: dict[int, Image | DeviceImage] = {}
-        for index, image in zip(sources, decoded, strict=True):
+        for index, image in zip(sources, self._on_gpu([*sources.values()]) if sources else (), strict=True):
             layout = image.__cuda_array_interface__ if image is not None else None
             if (
                 layout
@@ -75,10 +71,14 @@ class JpegDecoder:
                 and layout["strides"] in (None, (3 * layout["shape"][1], 3, 1))
             ):
                 images[index] = DeviceImage(layout["data"][0], tuple(layout["shape"]), image)
-        self.decoded += len(images)
         others = [index for index in range(len(files)) if index not in images]
         images.update(zip(others, cpu.map(read_image, [files[index] for index in others]), strict=True))
         return [images[index] for index in range(len(files))]
+
+    def _on_gpu(self, contents: list[bytes]) -> Any:
+        decoded = self._decoder.decode(contents, params=self._parameters, cuda_stream=int(self._stream))
+        self._stream.synchronize()
+        return decoded
 
 
 def _whole_jpegs(files: Sequence[ImageFile]) -> dict[int, bytes]:

@@ -63,3 +63,17 @@ def test_a_pacer_keeps_its_rate_and_does_not_catch_up():
         starts.append(now[0])
         now[0] += work
     assert starts == [5, 5.25, 5.5, 6.5, 6.75]
+
+
+def test_a_median_in_the_gap_between_inputs_does_not_hold_sampling_up():
+    def count(spread, inputs):
+        rng, calls = np.random.default_rng(0), []
+
+        def sampler():
+            calls.append(1)
+            return {"latency": (np.tile([2.0, 2.2, 2.6, 3.0], 5) * rng.lognormal(0, spread, 20)).tolist()}
+
+        rule = StoppingRule(seconds=100, min_seconds=0)
+        return len(collect(sampler, rule, lambda: len(calls), inputs=inputs)["latency"])
+
+    assert (count(0.005, inputs=4), count(0.005, inputs=1), count(0.3, inputs=4)) == (500, 2000, 2000)

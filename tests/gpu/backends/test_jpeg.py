@@ -9,7 +9,7 @@ from harness.tasks.preprocess import Preprocess, tensor_from_image
 
 pytest.importorskip("cuda.bindings", reason="needs cuda-bindings")
 from harness.backends.gpu.jpeg import open_decoder
-from harness.backends.gpu.preprocessor import GpuPreprocessor
+from harness.backends.gpu.preprocessor import DeviceImage, GpuPreprocessor
 from harness.cuda.memory import upload
 
 
@@ -38,13 +38,14 @@ def test_mixed_files_decode_as_on_the_cpu_and_in_order(decoder, stream, tmp_path
         GpuPreprocessor(preprocess, batch, stream),
         upload(np.zeros((batch, 3, 96, 96), np.float32), stream),
     )
-    before = decoder.decoded
+    decoded = 0
     for images in decoder.read_batches(files, batch):
+        decoded += sum(isinstance(image, DeviceImage) for image in images)
         preprocessor.feed(images, buffer.pointer)
         buffer.download(stream)
         stream.synchronize()
         tensors += list(buffer.host.view(np.float32).reshape(batch, 3, 96, 96)[: len(images)].copy())
-    assert decoder.decoded - before == 13 * len(on_gpu)
+    assert decoded == 13 * len(on_gpu)
     for file, tensor in zip(files, tensors, strict=True):
         levels = 255 * np.abs(tensor - tensor_from_image(read_image(file), preprocess))
         assert levels.mean() < 1 if file.plain_jpeg else levels.max() == 0, file
