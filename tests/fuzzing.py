@@ -22,6 +22,7 @@ import traceback
 import warnings
 import zipfile
 from collections import Counter
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from unittest import mock
@@ -461,8 +462,8 @@ def deepstream_case(rng, folder, real):
     )
 
     def read():
-        entry = entry_from_config(ModelEntry(path=path), path)
-        preprocess = entry.preprocess.model_copy(update={"color": None}).applied_to(shapes_model().preprocess)
+        entry, _ = entry_from_config(ModelEntry(path=path), path)
+        preprocess = replace(shapes_model().preprocess, **entry.preprocess.changes())
         assert np.isfinite(tensor_from_image(IMAGE, preprocess)).all()
         assert "\x00" not in f"{entry.path}{entry.weights}"
 

@@ -25,6 +25,8 @@ DARKNET_AP = {"yolo-fastest-1.1": 0.1403, "yolo-fastest-1.1-xl": 0.1956, "yolov3
 """From Darknet's `detector valid` and pycocotools, on the 206 shared images."""
 OTHER_AP = {"yolox-nano": (0.2891, 0.003), "ssd-mobilenet-v1": (0.1825, 0.01)}
 """With a tolerance: from ONNX Runtime with OpenCV, and from LiteRT in uint8, on the same images."""
+MODERN_AP = {"yolov8n": 0.3909, "yolo26n": 0.3970, "deimv2_atto": 0.2573}
+"""From ONNX Runtime with each project's own preprocessing, on the same images."""
 
 
 def cli(*arguments, cwd=None, status=0, **options):

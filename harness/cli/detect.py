@@ -51,8 +51,8 @@ def detect(
         {"weights": weights, "layout": layout, "names": names, "dialect": dialect, "size": size},
         postprocess=made(score=score, iou=iou),
     )
-    checked, imported = import_checked(experiment.models[0])
-    labels = checked.names or coco_names(checked.head.classes) or ()
+    checked, imported = import_checked(experiment.models[0], images=files)
+    labels = checked.names or coco_names(checked.head.classes or checked.choices) or ()
     batch = checked.fixed_batch.batch if checked.fixed_batch else 1
     pipeline = Pipeline(
         checked.preprocess, *checked.settle(experiment.postprocess, DISPLAY), batch, task=checked.task

@@ -40,7 +40,7 @@ def schema() -> None:
 
 
 def run(
-    file: Annotated[Path, typer.Argument(help="An experiment YAML.")],
+    file: Annotated[Path, typer.Argument(help="An experiment YAML, or a model to run alone.")],
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Results folder. [default: results/<name>]")
     ] = None,

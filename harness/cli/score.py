@@ -11,7 +11,9 @@ from harness.cli.options import Listing, ListingOption
 
 
 def score(
-    annotations: Annotated[Path, typer.Argument(help="A COCO annotation file.")],
+    annotations: Annotated[
+        Path, typer.Argument(help="A COCO file, a YOLO data.yaml or a Pascal VOC folder.")
+    ],
     detections: Annotated[Path, typer.Argument(help="A COCO results file.")],
     style: ListingOption = Listing.table,
     with_interval: Annotated[bool, typer.Option("--interval", help="Add AP's 95% interval.")] = False,

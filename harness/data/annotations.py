@@ -3,14 +3,24 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal, NamedTuple
 
 import polars as pl
 from pydantic import Field, FiniteFloat
 from typing_extensions import NotRequired, TypedDict
 
 ImageId = int | str
+Orientation = Literal["auto", "exif", "stored"]
 Bbox = Annotated[list[FiniteFloat], Field(min_length=4, max_length=4)]
+
+
+class DataSource(NamedTuple):
+    """Where a data set is, as an experiment says it."""
+
+    annotations: Path
+    images: Path | None = None
+    split: str | None = None
+    orientation: Orientation = "auto"
 
 
 class ImageRecord(TypedDict):
@@ -37,6 +47,8 @@ class Annotations:
     categories: dict[int, str]
     parents: frozenset[int] = frozenset()
     """Categories that have no objects and only group others. Roboflow adds one."""
+    folder: Path | None = None
+    """From which the images' file names start, if the format says."""
 
     def first(self, count: int | None) -> "Annotations":
         images = self.images[:count]

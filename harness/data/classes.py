@@ -2,13 +2,11 @@
 
 from collections.abc import Sequence
 from functools import cache
-from pathlib import Path
 from unicodedata import normalize
 
 from harness.data.annotations import Annotations
 from harness.support.console import warn
 from harness.support.errors import InputError
-from harness.support.files import read_text
 
 COCO_NAMES = (
     "person", "bicycle", "car", "motorcycle", "airplane", "bus", "train", "truck", "boat",
@@ -26,14 +24,25 @@ _PLACEHOLDERS = ("", "background", "na", "unlabeled", "unlabelled")
 _DARKNET_SPELLINGS = {"motorbike": "motorcycle", "aeroplane": "airplane", "sofa": "couch", "tvmonitor": "tv"}
 
 
-def read_names(path: Path) -> tuple[str, ...]:
-    """Read class names, one a line."""
-    return tuple(line.strip() for line in read_text(path).strip().splitlines())
+def class_count(names: Sequence[str]) -> int | None:
+    """Return None if the first stands for the background, which a model may or may not count."""
+    return None if _plain(names[0]) in _PLACEHOLDERS else len(names)
 
 
 def fitted_names(names: tuple[str, ...], classes: int | None) -> tuple[str, ...]:
-    """Leave out the entry for the background, such as `???`, with which many SSD label files start."""
-    return names[1:] if len(names) - 1 == classes and _plain(names[0]) in _PLACEHOLDERS else names
+    """Leave out the first placeholder, such as `???`, or all of them, if the rest are the classes."""
+    if len(names) - 1 == classes and _plain(names[0]) in _PLACEHOLDERS:
+        return names[1:]
+    real = tuple(name for name in names if _plain(name) not in _PLACEHOLDERS)
+    return real if len(real) == classes != len(names) else names
+
+
+def likely_class_count(annotations: Annotations, choices: int | None, counts_parents: bool) -> int:
+    """For rows that carry a class. `choices` is how many the graph has, which may not all be trained."""
+    counts = len(annotations.categories.keys() - annotations.parents), len(annotations.categories)
+    if choices and (choices in counts or (coco_names(choices) and _mostly_coco(annotations))):
+        return choices
+    return counts[counts_parents]
 
 
 def coco_names(classes: int | None) -> tuple[str, ...] | None:

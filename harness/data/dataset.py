@@ -5,11 +5,10 @@ from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
 
-from harness.data.annotations import Annotations, annotated_size
+from harness.data.annotations import Annotations, DataSource, Orientation, annotated_size
 from harness.data.examining import Examined, examine, file_stamp, image_digest
-from harness.data.formats import read_annotations
+from harness.data.formats import read_with_folder
 from harness.data.headers import Header
 from harness.data.images import ImageFile, checked_file, upright_by_size
 from harness.data.locating import locate_images
@@ -21,7 +20,6 @@ from harness.support.files import content_key
 from harness.support.machine import usable_cores
 from harness.support.waiting import map_in_threads
 
-Orientation = Literal["auto", "exif", "stored"]
 _FILES_A_PROCESS = 500
 """Fewer are examined in the time that a process takes to start."""
 _MOST_PROCESSES = 16
@@ -47,6 +45,14 @@ class Dataset:
         parts = truth.images, truth.boxes, sorted(truth.categories.items()), self.digests
         return content_key(*parts, *filter(None, [unturned]))
 
+    def with_objects(self) -> list[ImageFile]:
+        ids = {box["image_id"] for box in self.annotations.boxes}
+        return [
+            file
+            for file, image in zip(self.files, self.annotations.images, strict=True)
+            if image["id"] in ids
+        ]
+
     def require_unchanged(self) -> None:
         """Raise if an image is no longer the one that `key` names, as its results would be mislabelled."""
         for path, stamp, digest in zip((x.path for x in self.files), self.stamps, self.digests, strict=True):
@@ -56,13 +62,15 @@ class Dataset:
 
 def load_dataset(
     annotations_path: Path,
-    folder: Path,
+    folder: Path | None,
     limit: int | None = None,
     allow_gpu: bool = True,
     orientation: Orientation = "auto",
     format_name: str | None = None,
+    split: str | None = None,
 ) -> Dataset:
-    annotations = read_annotations(annotations_path, format_name).first(limit)
+    whole, folder = read_with_folder(DataSource(annotations_path, folder, split, orientation), format_name)
+    annotations = whole.first(limit)
     paths, found = locate_images(annotations, annotations.images, folder), list[Examined]()
     with progress("Checking images") as report, closing(_examined(paths)) as parts:
         for part in parts:

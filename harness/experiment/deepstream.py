@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from harness.experiment.model_entry import ModelEntry
+from harness.models.model import ModelFiles
 from harness.models.reading import read_model_file
 from harness.support.console import warn
 from harness.support.errors import InputError
 from harness.support.files import user_path
-from harness.support.limits import MAX_TEXT_BYTES, require_sides
+from harness.support.limits import MAX_CLASSES, MAX_TEXT_BYTES, require_sides, require_within
 from harness.tasks.preprocess import Size
 
 _KIND = "a DeepStream config"
@@ -24,11 +25,14 @@ def is_deepstream_config(path: Path) -> bool:
     return path.suffix.lower() == ".txt"
 
 
-def entry_from_config(entry: ModelEntry, path: Path) -> ModelEntry:
-    """Return the entry with the config's model as its `path`. Its own keys win over the config's."""
+def entry_from_config(entry: ModelEntry, path: Path) -> tuple[ModelEntry, ModelFiles]:
+    """Return the entry with the config's model as its `path`, and what else the config says of that model.
+
+    The entry's own keys win over the config's.
+    """
     config = _Config(path)
     onnx, cfg = config.file("onnx-file"), config.file("custom-network-config")
-    if not (onnx or cfg):
+    if not (source := onnx or cfg):
         raise InputError(f"{path}: [property] has neither onnx-file nor custom-network-config")
     if config.file("mean-file"):
         raise config.error("mean-file", "is not supported; give offsets")
@@ -46,18 +50,21 @@ def entry_from_config(entry: ModelEntry, path: Path) -> ModelEntry:
         "place": config.choice("symmetric-padding", {"0": "top-left", "1": "centre"}),
         "fill": 0.0,
     }
-    postprocess = config.choice("cluster-mode", {"2": {}, "4": {"iou": 1.0}})
+    if entry.preprocess.mean or entry.preprocess.std:
+        del preprocess["scale"], preprocess["offsets"]
+    nms, classes = config.choice("cluster-mode", {"2": True, "4": False}), config.classes()
     settings: dict[str, object] = {
         "name": entry.label,
-        "path": onnx or cfg,
+        "path": source,
         "weights": entry.weights or (None if onnx else config.file("model-file")),
         "names": labels if entry.names is None else entry.names,
         "calibration_table": entry.calibration_table or (table if table and _is_file(table) else None),
         "size": entry.size or config.size(),
         "preprocess": entry.preprocess.model_copy(update={**preprocess, **entry.preprocess.given()}),
-        "postprocess": entry.postprocess.model_copy(update={**postprocess, **entry.postprocess.given()}),
     }
-    return entry.model_copy(update=settings)
+    return entry.model_copy(update=settings), ModelFiles(
+        source, likely_layout="deepstream", nms=nms, classes=classes
+    )
 
 
 def _is_file(path: Path) -> bool:
@@ -119,6 +126,13 @@ class _Config:
                 key, f"should be {' or '.join(map(str, counts))} {what}(s) of a usual size, separated by ;"
             )
         return numbers
+
+    def classes(self) -> int | None:
+        if (key := "num-detected-classes") not in self._values:
+            return None
+        count = math.ceil(self.numbers(key, 0, counts=(1,), positive=True)[0])
+        require_within(f"{self._path}: {key} is", count, MAX_CLASSES, "classes")
+        return count
 
     def size(self) -> Size | None:
         if "infer-dims" not in self._values:

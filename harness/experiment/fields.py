@@ -19,11 +19,11 @@ from pydantic import (
 )
 from pydantic_core import PydanticCustomError
 
-from harness.experiment.yaml_text import as_written
 from harness.support.errors import InputError, suggest
 from harness.support.files import as_stored, user_path
 from harness.support.limits import MAX_SIDE
 from harness.support.registry import Registry
+from harness.support.yaml_text import as_written
 from harness.tasks.preprocess import Size
 
 Item = TypeVar("Item")

@@ -17,12 +17,12 @@ _SPELLINGS = {
 }
 _SHORTHANDS: dict[str, list[Schema]] = {
     "ModelEntry": [{"type": "string", "examples": list(zoo.MODELS)}],
-    "DatasetEntry": [{"enum": list(zoo.DATASETS)}],
+    "DatasetEntry": [{"enum": list(zoo.DATASETS)}, {"type": "string", "pattern": r"[./\\]"}],
     "NotebookEntry": [{"enum": ["default", *SHIPPED]}, {"type": "string", "pattern": r"\.ipynb$"}],
     "Timeout": [{"type": "number", "minimum": 0}, _QUOTED],
 }
 _MEANINGS = {
-    "annotations": "A COCO-format file, or one of a format that another package adds.",
+    "annotations": "A COCO file, a YOLO data.yaml, or a folder of YOLO or Pascal VOC labels.",
     "backend": "auto is TensorRT if it can run, and else the CPU.",
     "batch": "Images in a batch.",
     "budget": "The AP that INT8 may lose before layers are kept in FP16.",
@@ -40,10 +40,11 @@ _MEANINGS = {
     "limit": "Use the first images, in id order.",
     "max_detections": "For each image.",
     "models": "Each is a zoo name, a file name or a mapping.",
-    "names": "Class names, or a file with one a line.",
+    "module": "A function that returns a torch module, as in my_models.py:build.",
+    "names": "Class names: a list, a mapping by index, or a file of them.",
     "optimization_level": "Lower builds sooner, but the engine may be slower.",
     "orientation": "Whether the images were labelled as their EXIF tag turns them, or as stored.",
-    "path": "Relative to this file. A model's may be a glob.",
+    "path": "Relative to this file. A model's may be a glob, or hf: and a name on the Hugging Face Hub.",
     "plugins": "Post-processing inside the engine, or attached behind it.",
     "postprocess": "Thresholds. They win over what a model brings. A list is swept.",
     "precision": "fp32 turns TF32 off.",
@@ -51,6 +52,7 @@ _MEANINGS = {
     "report": "The notebooks to render.",
     "score": "Keep scores above this.",
     "size": "The input's side, or width x height as in 640x384.",
+    "split": "The part of a YOLO or Pascal VOC data set to use.",
     "stall_seconds": "Limit on a trial's time without progress. 0 is none.",
     "sweep": "Every combination is a trial. A single value needs no list.",
     "timeout": "Time limits. A number is trial_seconds.",

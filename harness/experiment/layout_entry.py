@@ -1,39 +1,40 @@
 """A model's `layout`: a name, or the fields of `harness.Layout`."""
 
-from collections.abc import Mapping
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from typing import Annotated, Any, get_type_hints
 
-from pydantic import Field, PlainSerializer, PlainValidator, create_model
+from pydantic import PlainSerializer, PlainValidator, create_model
 
-from harness.experiment.fields import Count, Number, Settings, spelt, validating
-from harness.models.layout import Layout
+from harness.experiment.fields import Count, Settings, spelt, validating
+from harness.experiment.preprocess_entry import Positive, PreprocessEntry
+from harness.models.layout import Layout, LayoutBoxFormat
 from harness.models.onnx.layouts import find_layout
-from harness.tasks.boxes.table import Activation, BoxFormat
-from harness.tasks.preprocess import ULTRALYTICS, Interpolation, Preprocess
+from harness.tasks.boxes.table import Activation
+from harness.tasks.preprocess import ULTRALYTICS
 
 
-def _mapping_of(kind: type, defaults: Mapping[str, object], **stricter: object) -> Any:
-    """Return settings with a dataclass's fields, so that a new field needs no second place."""
-    types = get_type_hints(kind) | stricter
-    keys: dict[str, Any] = {x.name: (types[x.name], defaults.get(x.name, ...)) for x in fields(kind)}
-    return create_model(f"{kind.__name__}Fields", __base__=Settings, **keys)
+class _PreprocessFields(PreprocessEntry):
+    """A layout's also takes the fields of `harness.Preprocess`, as which it is stored."""
+
+    width: Count | None = None
+    height: Count | None = None
+    channels: int | None = None
+    letterbox: bool | None = None
+    centred: bool | None = None
+    rounded: bool | None = None
+    bgr: bool | None = None
+    divisors: tuple[Positive, Positive, Positive] | None = None
 
 
-_Divisor = Annotated[Number, Field(gt=1e-30)]
-_PreprocessFields = _mapping_of(
-    Preprocess,
-    vars(ULTRALYTICS),
-    fill=Annotated[Number, Field(ge=0, le=255)],
-    interpolation=Annotated[Interpolation, spelt({})],
-    offsets=tuple[Number, Number, Number],
-    divisors=tuple[_Divisor, _Divisor, _Divisor],
-    **dict.fromkeys(("width", "height"), Count),
-)
-_LayoutFields = _mapping_of(
-    Layout,
-    {**vars(Layout), "preprocess": _PreprocessFields()},
-    box_format=Annotated[BoxFormat, spelt({"center": "centre"})],
+def _layout_fields(**stricter: object) -> Any:
+    """Return settings with the dataclass's fields, so that a new field needs no second place."""
+    types, defaults = get_type_hints(Layout) | stricter, {**vars(Layout), "preprocess": _PreprocessFields()}
+    keys: dict[str, Any] = {x.name: (types[x.name], defaults.get(x.name, ...)) for x in fields(Layout)}
+    return create_model("LayoutFields", __base__=Settings, **keys)
+
+
+_LayoutFields = _layout_fields(
+    box_format=Annotated[LayoutBoxFormat, spelt({"center": "centre"})],
     activation=Annotated[Activation, spelt({})],
     preprocess=_PreprocessFields,
 )
@@ -46,7 +47,7 @@ def _layout(value: object) -> str | Layout:
     if isinstance(value, str):
         return find_layout(value)
     given = _LayoutFields.model_validate(value)
-    return Layout(**{**dict(given), "preprocess": Preprocess(**dict(given.preprocess))})
+    return Layout(**{**dict(given), "preprocess": replace(ULTRALYTICS, **given.preprocess.changes())})
 
 
 LayoutEntry = Annotated[

@@ -1,5 +1,6 @@
 """From a YAML file or a mapping, and `--set` overrides, to a validated experiment."""
 
+import os
 import re
 import reprlib
 from collections.abc import Mapping, Sequence
@@ -10,12 +11,13 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from harness.experiment.model_entry import model_shorthand
+from harness.experiment.model_entry import is_function, model_shorthand
 from harness.experiment.schema import Experiment, dataset_shorthand, notebook_shorthand, timeout_shorthand
-from harness.experiment.yaml_text import Lines, parse_yaml, unshared
+from harness.models.formats import is_model_path
 from harness.support import limits
 from harness.support.errors import InputError, nearest
 from harness.support.files import as_stored, read_text, user_path
+from harness.support.yaml_text import Lines, parse_yaml, unshared
 
 _MOST_ERRORS = 20
 _SHORTHANDS = {
@@ -31,8 +33,12 @@ def load_experiment(
     overrides: Sequence[str] = (),
     origin: str = "experiment",
 ) -> Experiment:
+    """A model's file stands for an experiment with that model alone."""
     if isinstance(source, Mapping):
         folder, text, content = Path.cwd(), "", unshared(source, origin)
+    elif is_model_path(Path(source)) or is_function(os.fspath(source)):
+        origin, folder, text = os.fspath(source), Path.cwd(), ""
+        content = {"name": Path(source).stem, "models": [model_shorthand(origin)]}
     else:
         path = as_stored(user_path(source))
         origin, folder, text = str(path), path.absolute().parent, read_text(path, limits.YAML_BYTES)

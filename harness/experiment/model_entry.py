@@ -1,10 +1,11 @@
 """The keys of one item of `models`."""
 
-from dataclasses import replace
+import os
+import re
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from pydantic import Field, ValidationInfo, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from harness.experiment.axes import MaxDetections, section_base
 from harness.experiment.fields import (
@@ -12,56 +13,33 @@ from harness.experiment.fields import (
     InputSize,
     Location,
     Name,
-    Number,
     Settings,
     Several,
     Text,
     Word,
     located,
-    spelt,
 )
 from harness.experiment.layout_entry import LayoutEntry
+from harness.experiment.preprocess_entry import PreprocessEntry
 from harness.models import zoo
+from harness.models.checkpoints.transformers import HUB, is_on_hub
 from harness.models.model import Dialect
-from harness.support.errors import InputError, suggest
-from harness.tasks.preprocess import Interpolation, Preprocess
+from harness.support.errors import suggest
+from harness.support.yaml_text import as_written
 
-_Spelt = spelt({"gray": "grey", "center": "centre"})
+_FUNCTION = re.compile(r"(.+\.py) *: *(\w+)")
 
 
-class PreprocessEntry(Settings):
-    """The network's input is scale x (pixel - offset)."""
+def _source(path: Path, info: ValidationInfo) -> Path:
+    """After `hf:` comes a folder, if there is one, or else a name on the Hub."""
+    local = located(Path(str(path).removeprefix(HUB)), info)
+    return path if is_on_hub(path) and not os.path.isdir(local) else local  # noqa: PTH112
 
-    scale: Several[Annotated[Number, Field(gt=1e-30, lt=1e30)]] | None = None
-    offsets: Several[Number] | None = None
-    color: Annotated[Literal["rgb", "bgr", "grey"], _Spelt] | None = None
-    resize: Word[Literal["stretch", "letterbox"]] | None = None
-    place: Annotated[Literal["centre", "top-left"], _Spelt] | None = None
-    fill: Annotated[Number, Field(ge=0, le=255)] | None = None
-    interpolation: Word[Interpolation] | None = None
 
-    @field_validator("scale", "offsets")
-    @classmethod
-    def _by_channel(cls, values: list[float] | None) -> list[float] | None:
-        if values and len(values) not in (1, 3):
-            raise ValueError(f"should be one number, or one for each of three channels, not {len(values)}")
-        return values
-
-    def applied_to(self, usual: Preprocess) -> Preprocess:
-        if self.color and (self.color == "grey") != (usual.channels == 1):
-            raise InputError(
-                f"its input has {usual.channels} channel(s), so its color cannot be {self.color}"
-            )
-        changes: dict[str, Any] = {
-            "divisors": self.scale and tuple(1 / scale for scale in (self.scale * 3)[:3]),
-            "offsets": self.offsets and tuple((self.offsets * 3)[:3]),
-            "bgr": self.color and self.color == "bgr",
-            "letterbox": self.resize and self.resize == "letterbox",
-            "centred": self.place and self.place == "centre",
-            "fill": self.fill,
-            "interpolation": self.interpolation,
-        }
-        return replace(usual, **{key: value for key, value in changes.items() if value is not None})
+def _function(text: str, info: ValidationInfo) -> str:
+    if not (match := _FUNCTION.fullmatch(text)):
+        raise ValueError(f"should be a Python file and a function, as in my_models.py:build, not {text!r}")
+    return f"{located(Path(match[1]), info)}:{match[2]}"
 
 
 class ModelPostprocess(section_base("postprocess", defaults=False)):  # type: ignore[misc]
@@ -74,12 +52,14 @@ class ModelPostprocess(section_base("postprocess", defaults=False)):  # type: ig
 
 class ModelEntry(Settings):
     name: Name | None = None
-    path: Location | None = None
+    path: Annotated[Path, BeforeValidator(as_written), AfterValidator(_source)] | None = None
+    module: Annotated[Text, AfterValidator(_function)] | None = None
+    family: Name | None = None
     weights: Literal["random"] | Path | None = None
     dialect: Word[Dialect] | None = None
     layout: LayoutEntry | None = None
     size: InputSize | None = None
-    names: list[Text] | Path | None = None
+    names: list[Text] | dict[int, Text] | Path | None = None
     category_ids: list[int] | None = None
     preprocess: PreprocessEntry = PreprocessEntry()
     postprocess: ModelPostprocess = ModelPostprocess()
@@ -89,15 +69,25 @@ class ModelEntry(Settings):
 
     @property
     def label(self) -> str:
-        return self.name or Path(self.path or "").stem
+        if self.name or self.module:
+            return self.name or str(self.module).rpartition(":")[2]
+        path = Path(self.path or "")
+        if is_on_hub(path):
+            return Path(str(path).removeprefix(HUB).partition("@")[0]).name
+        return path.name if os.path.isdir(path) else path.stem  # noqa: PTH112
+
+    @property
+    def is_from_zoo(self) -> bool:
+        return self.path is None and self.module is None
 
     @field_validator("weights", "names", mode="before")
     @classmethod
     def _file_or_value(cls, value: object, info: ValidationInfo) -> object:
         if isinstance(value, str | Path) and (info.field_name, value) != ("weights", "random"):
             return located(Path(value), info)
-        if info.field_name == "names" and isinstance(value, list | tuple):
-            if not all(isinstance(name, str | int | float) and not isinstance(name, bool) for name in value):
+        if info.field_name == "names" and isinstance(value, list | tuple | dict):
+            names = value.values() if isinstance(value, dict) else value
+            if not all(isinstance(name, str | int | float) and not isinstance(name, bool) for name in names):
                 raise ValueError("should all be text; put quotes around a name such as no or on")
         elif value not in (None, "random"):
             raise ValueError(f"should be a file name, not {value!r}")
@@ -105,18 +95,28 @@ class ModelEntry(Settings):
 
     @model_validator(mode="after")
     def _has_source(self) -> "ModelEntry":
-        if self.path is None and self.name is None:
-            raise ValueError("needs a `path`, or the `name` of a model in the zoo")
-        if self.path is None and self.label not in zoo.MODELS:
+        if self.path and self.module:
+            raise ValueError("has both a `path` and a `module`; give one")
+        if self.is_from_zoo and self.name is None:
+            raise ValueError("needs a `path`, a `module`, or the `name` of a model in the zoo")
+        if self.is_from_zoo and self.label not in zoo.MODELS:
             raise ValueError(
                 f"'{self.name}' has no `path` and is not in the zoo; {suggest(self.label, zoo.MODELS)}"
             )
         return self
 
 
+def is_function(text: str) -> bool:
+    return bool(_FUNCTION.fullmatch(text))
+
+
 def model_shorthand(value: object) -> object:
-    """Expand a bare zoo name or file name."""
+    """Expand a bare zoo name, file name or function."""
     if isinstance(value, str | Path):
-        is_file = value not in zoo.MODELS and (Path(value).suffix[1:].isalpha() or "*" in str(value))
-        return {"path" if is_file else "name": value}
+        if is_function(text := str(value)):
+            return {"module": text}
+        is_path = (
+            Path(value).suffix[1:].isalpha() or re.search(rf"[*/\\]|^{HUB}", text) or isinstance(value, Path)
+        )
+        return {"path" if is_path and text not in zoo.MODELS else "name": value}
     return value

@@ -1,6 +1,7 @@
 """The keys of an experiment file."""
 
 import math
+import re
 from collections import Counter
 from itertools import product
 from keyword import iskeyword
@@ -9,7 +10,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_validator
 
-from harness.data.dataset import Orientation
+from harness.data.annotations import Orientation
 from harness.data.formats import DATA_FORMATS
 from harness.experiment.axes import AXES, Axis, section_base
 from harness.experiment.fields import (
@@ -43,22 +44,34 @@ class DatasetEntry(Settings):
     name: str | None = None
     annotations: Location | None = None
     images: Location | None = None
+    split: Name | None = None
     format: _FormatName | None = None  # type: ignore[valid-type]
     limit: Count | None = None
     decoder: Word[Literal["auto", "cpu"]] = "auto"
     orientation: Word[Orientation] = "auto"
 
+    @property
+    def label(self) -> str:
+        name = self.annotations.name if self.annotations else str(self.name)
+        return f"{name} ({self.split})" if self.split else name
+
     @model_validator(mode="after")
     def _has_source(self) -> "DatasetEntry":
         if self.name is not None and self.name not in zoo.DATASETS:
-            raise ValueError(f"'{self.name}' is not a known data set; {suggest(self.name, zoo.DATASETS)}")
-        if (self.annotations is None) != (self.images is None) or not (self.name or self.annotations):
-            raise ValueError("needs both `annotations` and `images`, or the `name` of a known data set")
+            raise ValueError(
+                f"'{self.name}' is not a known data set; {suggest(self.name, zoo.DATASETS)}. "
+                f"For a folder, write ./{self.name}"
+            )
+        if not self.annotations and (self.images or not self.name):
+            raise ValueError("needs `annotations`, or the `name` of a known data set")
         # The user's own files replace a named set, so `--set` can swap them in, and do not take its name.
         return self.model_copy(update={"name": None}) if self.annotations else self
 
 
 def dataset_shorthand(value: object) -> object:
+    """A word is a known data set's name, unless it looks like a path."""
+    if isinstance(value, Path) or (isinstance(value, str) and re.search(r"[./\\]", value)):
+        return {"annotations": value}
     return {"name": value} if isinstance(value, str) else value
 
 

@@ -93,6 +93,10 @@ class StaticGraph:
             raise InputError(f"the shape of '{name}' depends on the image")
         return shape
 
+    def rank(self, name: str) -> int:
+        """Return 0 if it is unknown."""
+        return len(self._types[name].tensor_type.shape.dim)
+
     def element_type(self, name: str) -> int:
         return int(self._types[name].tensor_type.elem_type)
 

@@ -1,10 +1,16 @@
 """The table of model formats."""
 
+import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from harness.models.checkpoints.framework import Framework
+from harness.models.checkpoints.importer import model_from_checkpoint, outline_from_checkpoint
+from harness.models.checkpoints.module import MODULE
+from harness.models.checkpoints.transformers import HUB, TRANSFORMERS, is_on_hub
+from harness.models.checkpoints.ultralytics import ULTRALYTICS
 from harness.models.darknet.importer import model_from_darknet, outline_from_darknet
 from harness.models.model import Model, ModelFiles, Outline
 from harness.models.onnx.importer import model_from_onnx, outline_from_onnx
@@ -22,6 +28,15 @@ class ModelFormat(NamedTuple):
     """Those keys of a model that only this format has."""
 
 
+def _checkpoints(title: str, framework: Framework, *settings: str) -> ModelFormat:
+    return ModelFormat(
+        title,
+        partial(model_from_checkpoint, framework),
+        partial(outline_from_checkpoint, framework),
+        settings,
+    )
+
+
 MODEL_FORMATS = {
     ".cfg": ModelFormat("Darknet cfgs", model_from_darknet, outline_from_darknet, ("weights", "dialect")),
     ".onnx": ModelFormat("ONNX models", model_from_onnx, outline_from_onnx, ("layout",)),
@@ -31,20 +46,31 @@ MODEL_FORMATS = {
     ".pb": ModelFormat(
         "frozen graphs", partial(model_from_ssd, read_graphdef), partial(outline_from_ssd, read_graphdef)
     ),
+    ".pt": _checkpoints("Ultralytics checkpoints", ULTRALYTICS),
+    ".py": _checkpoints("torch modules", MODULE, "layout"),
+    HUB: _checkpoints("transformers models", TRANSFORMERS),
 }
 _ADVICE = {
     **dict.fromkeys((".weights", ".wts"), "; give the cfg as the model, and this file as its `weights`"),
-    **dict.fromkeys((".pt", ".pth", ".safetensors"), "; export it to ONNX"),
+    **dict.fromkeys((".pth", ".ckpt"), "; export it to ONNX, or give a `module` that loads it"),
+    ".safetensors": "; for a transformers model, give its folder",
     **dict.fromkeys((".engine", ".plan", ".trt"), "; give the model that the engine was built from"),
 }
 
 
+def is_model_path(path: Path) -> bool:
+    """Whether its name shows that it is a model, even if not one that can be read."""
+    return is_on_hub(path) or path.suffix.lower() in {*MODEL_FORMATS, *_ADVICE}
+
+
 def format_of(path: Path) -> ModelFormat:
     suffix = path.suffix.lower()
+    if is_on_hub(path) or (suffix not in MODEL_FORMATS and os.path.isdir(path)):  # noqa: PTH112
+        return MODEL_FORMATS[HUB]
     if suffix not in MODEL_FORMATS:
         raise InputError(
-            f"{path}: a model's name should end in {', '.join(MODEL_FORMATS)}, "
-            f"or .txt for a DeepStream config{_ADVICE.get(suffix, '')}"
+            f"{path}: a model's name should end in {', '.join(x for x in MODEL_FORMATS if x != HUB)}, "
+            f"or .txt for a DeepStream config, or start with {HUB}{_ADVICE.get(suffix, '')}"
         )
     return MODEL_FORMATS[suffix]
 

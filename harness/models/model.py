@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import onnx
 
+from harness.data.images import ImageFile
 from harness.graph.names import INPUT
 from harness.models.layout import Layout
 from harness.tasks.boxes.postprocess import AnyHead, Choices
@@ -26,7 +27,21 @@ class ModelFiles:
     dialect: Dialect | None = None
     layout: str | Layout | None = None
     likely_layout: str | None = None
-    """The layout to take if none is given and this one fits."""
+    """The layout to take if the evidence leaves it and others."""
+    nms: bool | None = None
+    """Whether its deployment applies NMS to the rows. Those of every cell get it anyway."""
+    classes: int | None = None
+    """How many it is said to have."""
+    images: tuple[ImageFile, ...] | None = None
+    """On which to check its layout. If empty, generated scenes serve; None checks only to choose one."""
+    preprocess: Mapping[str, Any] = field(default_factory=dict)
+    """The fields of `Preprocess` that the user has set, with which to feed those."""
+    function: str | None = None
+    """The one in a Python file that returns the model."""
+    make: bool = True
+    """Whether a checkpoint may be downloaded and exported."""
+    exported: Path | None = None
+    """The ONNX file that a checkpoint became."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +86,18 @@ class Model:
     input_name: str = INPUT
     """What the source calls its input."""
     task: str = "boxes"
+    params: int | None = None
+    """The learned parameters, where the source tells them from constants."""
+    settled: ModelFiles | None = field(default=None, compare=False)
+    """Its files with all that was inferred, so that another process imports the same graph at once."""
+    caveats: tuple[str, ...] = ()
+    """Clauses for its trials' notes, on what makes the AP unlike its authors'."""
+    usual_preprocess: bool = True
+    """Whether `preprocess` is known to be how its authors evaluate it."""
+    best_class_shown: bool = False
+    """Its framework's own prediction gives a box only its best class."""
+    choices: int | None = None
+    """For rows with labels, the number of classes that the graph suggests."""
 
     def serialised(self) -> bytes:
         return bytes(self.graph.SerializeToString(deterministic=True))

@@ -7,6 +7,7 @@ from pathlib import Path
 from harness.data import scenes
 from harness.data.classes import COCO_NAMES
 from harness.data.download import Download, fetch, fetch_unpacked, is_at_hand, is_unpacked
+from harness.models.checkpoints.transformers import is_on_hub
 from harness.models.model import ModelFiles
 from harness.support.files import cache_dir, read_bytes, write_bytes
 
@@ -25,10 +26,13 @@ class ZooModel:
     correction: tuple[bytes, bytes] | None = None
     """Text to replace in the published cfg."""
     layout: str | None = None
+    licence: str | None = None
+    family: str | None = None
 
     def is_at_hand(self, weights: bool = True) -> bool:
         files = (self.model, self.weights if weights else None)
-        return all(is_at_hand(file) for file in files if isinstance(file, Download))
+        on_hub = isinstance(self.model, Path) and is_on_hub(self.model)
+        return not on_hub and all(is_at_hand(file) for file in files if isinstance(file, Download))
 
     def files(self, weights: bool = True) -> ModelFiles:
         """Find or download the files."""
@@ -57,6 +61,26 @@ def _from_coco(path: str, sha256: str) -> Download:
     return Download(f"http://{bucket}", sha256, mirrors=(f"https://s3.amazonaws.com/{bucket}",))
 
 
+def _from_ultralytics(place: str, sha256: str) -> ZooModel:
+    download = Download(f"https://github.com/ultralytics/assets/releases/download/{place}.pt", sha256)
+    return ZooModel(download, names=None, licence="AGPL-3.0", family=f"YOLO{place.partition('yolo')[2][:-1]}")
+
+
+_ULTRALYTICS = {
+    "v8.3.0/yolov8n": "f59b3d833e2ff32e194b5bb8e08d211dc7c5bdf144b90d2c8412c47ccfc83b36",
+    "v8.4.0/yolov8s": "1f47a78bf100391c2a140b7ac73a1caae18c32779be7d310658112f7ac9aa78a",
+    "v8.3.0/yolo11n": "0ebbc80d4a7680d14987a577cd21342b65ecfd94632bd9a8da63ae6417644ee1",
+    "v8.3.0/yolo11s": "85a76fe86dd8afe384648546b56a7a78580c7cb7b404fc595f97969322d502d5",
+    "v8.3.0/yolo11m": "d5ffc1a674953a08e11a8d21e022781b1b23a19b730afc309290bd9fb5305b95",
+    "v8.3.0/yolo11l": "9ebd0e09d59811db4b1d61e2bc6730649608b1ac47f8dd01e2da6bca7c20023f",
+    "v8.3.0/yolo11x": "7bc158aa95c0ebfdd87f70f01653c1131b93e92522dbe15c228bcd742e773a24",
+    "v8.4.0/yolo26n": "9b09cc8bf347f0fc8a5f7657480587f25db09b34bf33b0652110fb03a8ad4fef",
+    "v8.4.0/yolo26s": "646f8bc3fe0a656803d95c294f7852321748cb29d13466a1af8862e2db384a1b",
+    "v8.4.0/yolo26m": "401cea9ab23ad19246ff7744859816bc599f350e93c9dd30367b6f0a0745d0b7",
+    "v8.4.0/yolo26l": "9fe3c544f2b19bebad7ea41e76d7ad3d88b7c2f10d11d24430c5311f6b32db26",
+    "v8.4.0/yolo26x": "9fdd44a31c504547ffb81d2c6d9e6dac3493c8eaa8b0398d3f43bae6c7003e92",
+}
+"""The release and name of each checkpoint, and its SHA-256."""
 MODELS = {
     "shapes-tiny": ZooModel(
         _EMBEDDED / "shapes-tiny.cfg", _EMBEDDED / "shapes-tiny.weights", scenes.CLASS_NAMES
@@ -143,6 +167,13 @@ MODELS = {
             "61d598093ed03ed41aa47c3a39a28ac01e960d6a810a5419b9a5016a1e9c469b",
         ),
         names=None,
+    ),
+    **{place.partition("/")[2]: _from_ultralytics(place, sha256) for place, sha256 in _ULTRALYTICS.items()},
+    "detr-resnet-50": ZooModel(
+        Path("hf:facebook/detr-resnet-50@1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b"),
+        names=None,
+        licence="Apache-2.0",
+        family="DETR",
     ),
 }
 

@@ -13,7 +13,7 @@ from harness.backends.base import Calibrator, Platform
 from harness.backends.engine_cache import has_graph
 from harness.data.calibration import CalibrationImages, find_calibration_images, held_out_images
 from harness.data.dataset import Dataset
-from harness.data.formats import read_annotations
+from harness.data.formats import read_with_folder
 from harness.experiment.model_entry import ModelEntry
 from harness.experiment.schema import Calibration, Experiment
 from harness.graph.index import GraphIndex
@@ -28,7 +28,7 @@ from harness.passes.int8.record import Quantisation
 from harness.passes.precisions import PRECISIONS, QUANTISED
 from harness.planning import graph_making
 from harness.planning.graph_making import GraphRequest, Maker, PreparedGraph
-from harness.planning.inputs import CheckedModel, dataset_files
+from harness.planning.inputs import CheckedModel, data_source
 from harness.planning.sweep import Trial
 from harness.support.cache_checksums import is_intact, read_entry, write_entry
 from harness.support.child import ChildOptions, run_in_child
@@ -71,8 +71,7 @@ class GraphPreparer:
             return
         self._compared = dataset
         if self._held_out and (entry := self._experiment.dataset) and entry.limit:
-            annotations, folder = dataset_files(entry)
-            truth = read_annotations(annotations, entry.format)
+            truth, folder = read_with_folder(data_source(entry), entry.format)
             self._sample = held_out_images(truth, folder, entry.limit, self._settings.count)
         self._real = (self._sample or CalibrationImages(dataset.files)).spread(quantise.OVERFLOW_IMAGES)
         if self._sample and self._int8:

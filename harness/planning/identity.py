@@ -27,7 +27,7 @@ def trial_id(
         "detector": [preprocess, pipeline.head, x.thresholds],
         "timing": [x.load, x.timing],
         "data": [data, categories],
-        "outcome": [x.status, x.note],
+        "outcome": [x.status, x.note, *filter(None, [x.family])],
         "machine": [x.device, x.platform, __version__, x.timer == "cuda_events" and plugins_key()],
     }
     return content_key(key)

@@ -1,11 +1,15 @@
 """An experiment's models and data set: found, read and checked."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from harness.data.classes import fitted_names, match_categories, read_names
+from harness.data.annotations import DataSource
+from harness.data.classes import class_count, fitted_names, likely_class_count, match_categories
 from harness.data.dataset import Dataset, load_dataset
+from harness.data.images import ImageFile
+from harness.data.names_files import names_from_value, read_names
 from harness.experiment.deepstream import entry_from_config, is_deepstream_config
 from harness.experiment.fields import Settings, as_list
 from harness.experiment.model_entry import ModelEntry
@@ -14,8 +18,10 @@ from harness.graph.names import INPUT
 from harness.models import zoo
 from harness.models.formats import MODEL_FORMATS, format_of, load_model
 from harness.models.model import FixedBatch, Model, ModelFiles
+from harness.models.onnx.sampling import IMAGES
 from harness.models.reading import naming_file
 from harness.planning.sweep import Trial
+from harness.support.console import warn
 from harness.support.errors import InputError
 from harness.tasks.boxes.head import Thresholds
 from harness.tasks.boxes.postprocess import AnyHead, Choices, settle
@@ -37,15 +43,20 @@ class CheckedModel:
     fixed_batch: FixedBatch | None = None
     input_name: str = INPUT
     graph_sha256: str = ""
+    params: int | None = None
+    note: str | None = None
+    best_class_shown: bool = False
+    choices: int | None = None
 
     def categories(self, dataset: Dataset) -> tuple[int | None, ...] | None:
         """Return the category id of each class, or None if the weights are not worth scoring."""
         entry = self.entry
         if entry.weights == "random":
             return None
-        return match_categories(
-            entry.label, self.head.classes, self.names, entry.category_ids, dataset.annotations
-        )
+        classes, truth = self.head.classes, dataset.annotations
+        if classes is None and isinstance(self.head, TableHead):  # Only DETRs are trained with a parent.
+            classes = likely_class_count(truth, self.choices, counts_parents=not self.head.nms)
+        return match_categories(entry.label, classes, self.names, entry.category_ids, truth)
 
     def settle(
         self, general: Postprocess, defaults: Choices | None = None, trial: Trial | None = None
@@ -62,6 +73,8 @@ class CheckedModel:
 
         with naming_file(self.files.path):
             stored = self.stored.over(defaults or Choices())
+            if defaults and self.best_class_shown:
+                stored = replace(stored, multi_label=False)
             return settle(self.head, stored, chosen(general), chosen(self.entry.postprocess))
 
     def require_batches(self, *batches: int) -> None:
@@ -79,24 +92,26 @@ def resolve_entry(
 
     Without `weights`, they are left out unless the entry names them.
     """
-    entry, likely = entry.model_copy(update={"size": entry.size or size}), None
-    if entry.path is None:
+    entry = entry.model_copy(update={"size": entry.size or size})
+    if entry.module:
+        file, _, function = entry.module.rpartition(":")
+        files = ModelFiles(Path(file), function=function)
+    elif entry.path is None:
         files = zoo.MODELS[entry.label].files(weights=weights and entry.weights is None)
     else:
-        path = entry.path
-        if is_deepstream_config(path):
-            entry, likely = entry_from_config(entry, path), "deepstream"
-        path = entry.path or path
-        beside = weights and "weights" in format_of(path).settings
-        files = ModelFiles(path, _weights_beside(path) if beside else None)
+        files = ModelFiles(entry.path)
+        if is_deepstream_config(files.path):
+            entry, files = entry_from_config(entry, files.path)
+        if weights and "weights" in format_of(files.path).settings:
+            files = replace(files, weights=_weights_beside(files.path))
     for key in ("weights", "dialect", "layout"):
         if getattr(entry, key) is not None and key not in format_of(files.path).settings:
             kinds = (x.title for x in MODEL_FORMATS.values() if key in x.settings)
             raise InputError(f"{files.path}: `{key}` is only for {' and '.join(kinds)}")
     if entry.weights is not None:
         files = replace(files, weights=None if entry.weights == "random" else entry.weights)
-    layout = entry.layout or files.layout
-    return entry, replace(files, size=entry.size, dialect=entry.dialect, layout=layout, likely_layout=likely)
+    layout, changes = entry.layout or files.layout, entry.preprocess.changes()
+    return entry, replace(files, size=entry.size, dialect=entry.dialect, layout=layout, preprocess=changes)
 
 
 def _weights_beside(cfg: Path) -> Path:
@@ -104,24 +119,35 @@ def _weights_beside(cfg: Path) -> Path:
     return text if text.exists() and not binary.exists() else binary
 
 
-def import_checked(entry: ModelEntry, size: Size | None = None) -> tuple[CheckedModel, Model]:
+def import_checked(
+    entry: ModelEntry, size: Size | None = None, images: Sequence[ImageFile] = (), make: bool = True
+) -> tuple[CheckedModel, Model]:
+    """The outputs' values are looked at on the first `images`. Without `make`, no checkpoint is exported."""
     entry, files = resolve_entry(entry, size)
-    model = load_model(files)
-    names, head = model.names or (None if entry.path else zoo.MODELS[entry.label].names), model.head
-    if entry.names is not None:
-        given = read_names(entry.names) if isinstance(entry.names, Path) else tuple(entry.names)
+    given, configured = _given_names(entry), files.classes
+    said = class_count(given) if given else len(entry.category_ids or ()) or configured
+    model = load_model(replace(files, classes=said, images=tuple(images[:IMAGES]), make=make))
+    names, head = model.names or (zoo.MODELS[entry.label].names if entry.is_from_zoo else None), model.head
+    if given is not None:
         names = fitted_names(given, head.classes)
     if isinstance(head, TableHead) and head.classes is None:
-        head = replace(head, classes=len(names or entry.category_ids or ()) or None)
+        head = replace(head, classes=len(names or entry.category_ids or ()) or configured)
     names_source = entry.names if isinstance(entry.names, Path) else "`names`"
     for what, listed in ((names_source, names), ("`category_ids`", entry.category_ids)):
         if listed is not None and len(listed) != head.classes:
             raise InputError(f"{files.path} has {head.classes} classes, but {what} lists {len(listed)}")
-    with naming_file(files.path):
-        preprocess = entry.preprocess.applied_to(model.preprocess)
+    count = model.head.classes or model.choices or head.classes
+    if configured and count and not 0 <= configured - count <= 1:  # It may count a background.
+        warn(f"{files.path} has {count} classes, but its config has num-detected-classes={configured}")
+    if files.preprocess.get("channels", channels := model.preprocess.channels) != channels:
+        raise InputError(
+            f"{files.path}: its input has {channels} channel(s), "
+            f"so its color cannot be {entry.preprocess.color}"
+        )
+    preprocess = replace(model.preprocess, **files.preprocess)
     checked = CheckedModel(
         entry,
-        files,
+        model.settled or files,
         preprocess,
         head,
         names,
@@ -129,21 +155,51 @@ def import_checked(entry: ModelEntry, size: Size | None = None) -> tuple[Checked
         model.postprocess,
         model.fixed_batch,
         model.input_name,
+        params=model.params,
+        note=_note(entry.label, model, preprocess),
+        best_class_shown=model.best_class_shown,
+        choices=model.choices,
     )
     return checked, replace(model, preprocess=preprocess, head=head, names=names)
 
 
-def check_model(entry: ModelEntry, size: Size | None = None) -> CheckedModel:
-    checked, model = import_checked(entry, size)
+def _given_names(entry: ModelEntry) -> tuple[str, ...] | None:
+    if isinstance(entry.names, Path):
+        return read_names(entry.names)
+    return None if entry.names is None else names_from_value(entry.names, f"{entry.label}: `names`")
+
+
+def _note(label: str, model: Model, used: Preprocess) -> str | None:
+    """Say how it runs other than as its authors evaluate it."""
+    usual, caveats = model.preprocess, list(model.caveats)
+    if model.usual_preprocess:
+        if used.letterbox != usual.letterbox:
+            ours, theirs = ("letterboxed", "stretched")[:: 1 if used.letterbox else -1]
+            caveats.append(f"its images are {ours}, whereas such models are evaluated on {theirs} ones")
+        if used.interpolation != usual.interpolation:
+            caveats.append(
+                f"it has {used.interpolation}'s resize, "
+                f"whereas such models are evaluated with {usual.interpolation}'s"
+            )
+    return f"{label}: {'; '.join(caveats)}." if caveats else None
+
+
+def check_model(
+    entry: ModelEntry, size: Size | None = None, images: Sequence[ImageFile] = (), make: bool = True
+) -> CheckedModel:
+    checked, model = import_checked(entry, size, images, make)
     return replace(checked, graph_sha256=hashlib.sha256(model.serialised()).hexdigest())
 
 
-def dataset_files(entry: DatasetEntry) -> tuple[Path, Path]:
-    """Return the annotations and the image folder."""
-    own = (entry.annotations, entry.images) if entry.annotations and entry.images else None
-    return own or zoo.DATASETS[str(entry.name)]()
+def data_source(entry: DatasetEntry) -> DataSource:
+    annotations, images = (
+        (entry.annotations, entry.images) if entry.annotations else zoo.DATASETS[str(entry.name)]()
+    )
+    return DataSource(annotations, images, entry.split, entry.orientation)
 
 
 def check_dataset(entry: DatasetEntry) -> Dataset:
-    on_gpu = entry.decoder == "auto"
-    return load_dataset(*dataset_files(entry), entry.limit, on_gpu, entry.orientation, entry.format)
+    annotations, images, split, orientation = data_source(entry)
+    return load_dataset(
+        annotations, images, entry.limit, entry.decoder == "auto", orientation, entry.format, split
+    )

@@ -16,6 +16,7 @@ from harness.experiment.notebooks import check_notebooks
 from harness.experiment.schema import DatasetEntry, Experiment
 from harness.graph.names import INPUT
 from harness.models import zoo
+from harness.models.checkpoints.importer import NotExported
 from harness.models.model import ModelFiles
 from harness.passes.int8.record import Quantisation
 from harness.passes.precisions import PRECISIONS
@@ -68,6 +69,10 @@ class Planner:
         self._makes = make
         check_notebooks(experiment.report.notebooks)
         self.experiment, self._source = experiment, experiment.dataset or DatasetEntry(name="shapes")
+        self._families = {
+            x.label: x.family or (zoo.MODELS[x.label].family if x.is_from_zoo else None)
+            for x in experiment.models
+        }
         self._models: dict[_ModelKey, CheckedModel] = {}
         self._categories: dict[_ModelKey, tuple[int | None, ...] | None] = {}
         self._unavailable: dict[str, str] = {}
@@ -75,7 +80,7 @@ class Planner:
         self._dataset = check_dataset(self._source) if self._source.annotations else None
         self._preparer = GraphPreparer(experiment, make)
         for entry in experiment.models:
-            if entry.path is None:
+            if entry.is_from_zoo:
                 self._preparer.require_images(entry)
         self._check_models(own=True)
         if self._dataset:
@@ -83,14 +88,18 @@ class Planner:
 
     def _check_models(self, own: bool) -> None:
         sized = ((x, size) for x in self.experiment.models for size in self.experiment.values(SIZE, x))
+        images = self._dataset.with_objects() if self._dataset else ()
         for entry, size in sized:
-            if (entry.path is not None) != own or entry.label in self._unavailable:
+            if entry.is_from_zoo == own or entry.label in self._unavailable:
                 continue
             if not (own or self._makes or zoo.MODELS[entry.label].is_at_hand(entry.weights is None)):
                 self._unavailable[entry.label] = "it is not downloaded yet"
                 continue
             try:
-                self._models[entry.label, size] = model = check_model(entry, size)
+                self._models[entry.label, size] = model = check_model(entry, size, images, self._makes)
+            except NotExported as error:
+                self._unavailable[entry.label] = str(error)
+                continue
             except DownloadError as error:
                 warn(f"the trials of {entry.label} will fail: {error}")
                 self._unavailable[entry.label] = str(error)
@@ -194,13 +203,14 @@ class Planner:
         )
         record = replace(
             self._record(trial, platform, "failed" if log else "skipped" if error else "ok", error),
-            note=joined(*_caveats(trial), prepared.note),
+            note=joined(model.note, *_caveats(trial), prepared.note),
             thresholds=asdict(thresholds),
             engine=None if error else engine_key(engine),
             size=str(Size(model.preprocess.width, model.preprocess.height)),
             preprocess=str(model.preprocess),
             timing={"images": min(timing.images, len(self.dataset.files)), **asdict(timing.rule)},
             task=model.task,
+            params=model.params,
         )
         identity = trial_id(record, pipeline, matched, data, prepared.quantisation)
         return PlannedTrial(
@@ -236,11 +246,12 @@ class Planner:
             timer=platform.timer,
             device=platform.device,
             platform=platform.facts,
-            dataset=self._source.annotations.name if self._source.annotations else str(self._source.name),
+            dataset=self._source.label,
             thresholds=_swept(trial, "postprocess"),
             build=built | _swept(trial, "build"),
             engine=None,
             data=self.dataset.key,
+            family=self._families[trial.model],
         )
 
     def _without_model(self, trial: Trial, platform: Platform, cause: str) -> PlannedTrial:

@@ -50,6 +50,8 @@ SCHEMA: dict[str, type[pl.DataType]] = {
     "superseded": pl.Boolean,
     "task": pl.String,
     **{axis.field: _DTYPES[axis.dtype] for axis in AXES},
+    "family": pl.String,
+    "params": pl.Int64,
 }
 
 

@@ -90,6 +90,8 @@ class TrialRecord:
     task: str = "boxes"
     sweep: dict[str, JsonValue] = field(default_factory=dict)
     """The values of the axes in `sweep` that have no field above."""
+    family: str | None = None
+    params: int | None = None
 
 
 def axis_values(record: TrialRecord) -> dict[str, Any]:

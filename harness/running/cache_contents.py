@@ -26,6 +26,7 @@ _PUBLISHED = "|".join(
 )
 KINDS = {
     "engines": _KEY,
+    "checkpoints": _KEY,
     "graphs": rf"{_SHA256}\.onnx",
     "tuning": rf"{_KEY}\.(json|table)",
     "timing": rf"{_KEY}\.cache",

@@ -84,9 +84,10 @@ class TrialExecutor:
         )
         report(STARTING, 0, 0)
         try:
-            scores, gpu_decoded = self.trials.run(job, trial, report)
+            scores, gpu_decoded, note = self.trials.run(job, trial, report)
         except HarnessError as error:
             return replace(record, status="failed", error=str(error))
+        record = replace(record, note=joined(record.note, note and f"{item.trial.model}: {note}"))
         if (observed := read_observed(folder)) and observed.disturbance:
             record = replace(
                 record, note=joined(record.note, f"Disturbed ({item.trial}): {observed.disturbance}")

@@ -43,6 +43,7 @@ class Scored:
     accuracy: Accuracy
     counts: pl.DataFrame
     detections: bytes
+    note: str | None
 
     def write(self, folder: Path) -> None:
         write_checked(folder / DETECTIONS, self.detections)
@@ -66,8 +67,11 @@ class Scorer:
     def finish(self, parts: Sequence[Part]) -> Scored:
         (tables, matches), ids = zip(*parts, strict=True), [image["id"] for image in self._truth.images]
         with ThreadPoolExecutor(1) as thread:
-            stored = thread.submit(detections_parquet, pl.concat(tables, rechunk=True), ids)
-            return Scored(*self._task.evaluate(self._truth, matches), stored.result())
+            stored = thread.submit(detections_parquet, table := pl.concat(tables, rechunk=True), ids)
+            scores, accuracy, counts = self._task.evaluate(self._truth, matches)
+            return Scored(
+                scores, accuracy, counts, stored.result(), self._task.explain(self._truth, table, scores)
+            )
 
 
 def detect_dataset(

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from harness.backends.base import EngineSpec, Pipeline
 from harness.data.dataset import Dataset
@@ -29,21 +30,27 @@ class TrialInputs:
     """Those of later trials in this process, which its pass over the images also serves."""
 
 
+class TrialOutcome(NamedTuple):
+    scores: Scores
+    gpu_decoded: int = 0
+    note: str | None = None
+
+
 class TrialRunner:
     """It keeps what the first trial of a grid leaves for the others."""
 
     def __init__(self) -> None:
         self._scored: dict[str, Scored] = {}
 
-    def __call__(self, job: TrialInputs, report: Reporter) -> tuple[Scores, int]:
-        """Leave the measurements in the job's folder, and return the scores and `gpu_decoded`."""
+    def __call__(self, job: TrialInputs, report: Reporter) -> TrialOutcome:
+        """Leave the measurements in the job's folder."""
         report("loading", 0, 0)
         if job.dataset:
             images = list(map_in_threads(read_image, job.dataset.files[: job.timing.images]))
             self._timer = EngineTimer(job.engine, job.spec, images, job.timing.rule)
         detector = self._timer.measure(job.pipeline, job.folder, report)
         if job.categories is None:
-            return {}, 0
+            return TrialOutcome({})
         if job.dataset:
             pipelines = job.pipeline, *job.others
             results = score_dataset(detector, job.dataset, pipelines, job.categories, report)
@@ -51,4 +58,4 @@ class TrialRunner:
             self._gpu_decoded = detector.gpu_decoded
         scored = self._scored.pop(content_key(job.pipeline))
         scored.write(job.folder)
-        return scored.scores, self._gpu_decoded
+        return TrialOutcome(scored.scores, self._gpu_decoded, scored.note)

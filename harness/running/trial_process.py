@@ -8,12 +8,11 @@ from harness.cuda.starting import start_driver
 from harness.results.store import LOG
 from harness.running.preloading import load_libraries
 from harness.running.scoring import DETECTING, SCORING
-from harness.running.trial import TrialInputs, TrialRunner
+from harness.running.trial import TrialInputs, TrialOutcome, TrialRunner
 from harness.running.worker import TrialJob
 from harness.support.child import ChildOptions, ChildProcess
 from harness.support.console import Reporter
 from harness.support.errors import HarnessError
-from harness.tasks.boxes.scores import Scores
 
 
 class TrialProcess:
@@ -30,7 +29,7 @@ class TrialProcess:
         steps = partial(start_driver, take_gpu=True), partial(load_libraries, backend)
         self._child.start(*steps, environment=self._options.environment)
 
-    def run(self, job: TrialJob, inputs: TrialInputs, report: Reporter) -> tuple[Scores, int]:
+    def run(self, job: TrialJob, inputs: TrialInputs, report: Reporter) -> TrialOutcome:
         """Return what `TrialRunner` does, or raise `HarnessError` for a fault that is this trial's own."""
         identity, steps = job.item.id, list[str]()
 

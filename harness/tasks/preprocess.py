@@ -1,19 +1,20 @@
 """Preprocessing in NumPy, and the way back from network pixels to image pixels."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from dataclasses import dataclass, fields
+from typing import NamedTuple
 
 import numpy as np
 
 from harness.data.images import ImageFile, read_batches
-from harness.support.arrays import Floats, Image, Ints
+from harness.support.arrays import Floats, Image
+from harness.tasks.preprocess_words import ByChannel, fields_from_words
+from harness.tasks.resizing import DESCRIPTIONS, Interpolation, resized_planes
 
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 LETTERBOX_FILL = 0.5
 """Darknet's, as a network input."""
 
-Interpolation = Literal["darknet", "opencv"]
 Triple = tuple[float, float, float]
 
 
@@ -26,26 +27,56 @@ class Region(NamedTuple):
     height: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class Preprocess:
-    """From an image to planes of (pixel - offset) / divisor. The defaults are Darknet's."""
+    """From an image to planes of (pixel - offset) / divisor. The defaults are Darknet's.
+
+    The keywords after `divisors` are those of an experiment's `preprocess`. They win over the fields.
+    """
 
     width: int
     height: int
-    channels: int = 3
-    letterbox: bool = False
-    centred: bool = True
+    channels: int
+    letterbox: bool
+    centred: bool
     """Otherwise a letterboxed image lies in the top left corner."""
-    rounded: bool = False
+    rounded: bool
     """Otherwise the size of a letterboxed image is truncated."""
-    fill: float = 255 * LETTERBOX_FILL
+    fill: float
     """The pixel value around a letterboxed image."""
-    interpolation: Interpolation = "darknet"
-    """Both are bilinear. Darknet aligns the corners; OpenCV aligns pixel centres, and rounds the result."""
-    bgr: bool = False
-    offsets: Triple = (0.0, 0.0, 0.0)
-    divisors: Triple = (255.0, 255.0, 255.0)
+    interpolation: Interpolation
+    """Darknet aligns the corners. OpenCV aligns pixel centres and rounds; Pillow also antialiases."""
+    bgr: bool
+    offsets: Triple
+    divisors: Triple
     """These two are in the order of the network's channels."""
+
+    def __init__(
+        self,
+        width: int = 640,
+        height: int = 640,
+        channels: int = 3,
+        letterbox: bool = False,
+        centred: bool = True,
+        rounded: bool = False,
+        fill: float = 255 * LETTERBOX_FILL,
+        interpolation: Interpolation = "darknet",
+        bgr: bool = False,
+        offsets: ByChannel = (0.0, 0.0, 0.0),
+        divisors: Triple = (255.0, 255.0, 255.0),
+        *,
+        scale: ByChannel | None = None,
+        mean: ByChannel | None = None,
+        std: ByChannel | None = None,
+        color: str | None = None,
+        resize: str | None = None,
+        place: str | None = None,
+    ) -> None:
+        arguments = {key: value for key, value in locals().items() if key != "self"}
+        if not np.any(offsets) and (mean is not None or std is not None):
+            del arguments["offsets"]
+        values = fields_from_words(arguments)
+        vars(self).update((item.name, values[item.name]) for item in fields(self))
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -73,8 +104,7 @@ class Preprocess:
         values = f"(pixel - {listed(self.offsets)})" if any(self.offsets) else "pixel"
         place = "in the centre" if self.centred else "at the top left"
         fitting = f"letterboxed {place} on {self.fill:g}" if self.letterbox else "stretched"
-        aligned = "corners" if self.interpolation == "darknet" else "pixel centres"
-        return f"{colour}, {values} / {listed(self.divisors)}, {fitting}; bilinear, {aligned} aligned"
+        return f"{colour}, {values} / {listed(self.divisors)}, {fitting}; {DESCRIPTIONS[self.interpolation]}"
 
 
 ULTRALYTICS = Preprocess(640, 640, letterbox=True, rounded=True, fill=114.0, interpolation="opencv")
@@ -83,13 +113,7 @@ ULTRALYTICS = Preprocess(640, 640, letterbox=True, rounded=True, fill=114.0, int
 def tensor_from_image(image: Image, preprocess: Preprocess) -> Floats:
     """Return the network input for one image. This defines the result of `plugins/preprocess.cu`."""
     left, top, width, height = preprocess.place(image.shape[1], image.shape[0])
-    planes = np.ascontiguousarray(image.transpose(2, 0, 1))
-    before, after, weight = _taps(image.shape[1], width, preprocess.interpolation)
-    rows = planes.take(before, axis=2) * (1 - weight) + planes.take(after, axis=2) * weight
-    before, after, weight = _taps(image.shape[0], height, preprocess.interpolation)
-    resized = rows[:, before] * (1 - weight[:, None]) + rows[:, after] * weight[:, None]
-    if preprocess.interpolation == "opencv":
-        np.rint(resized, out=resized)
+    resized = resized_planes(image, width, height, preprocess.interpolation)
     if preprocess.channels == 1:
         resized = resized[0] * LUMA[0] + resized[1] * LUMA[1] + resized[2] * LUMA[2]
     elif preprocess.bgr:
@@ -108,17 +132,6 @@ def input_batches(files: Sequence[ImageFile], preprocess: Preprocess, batch: int
         yield np.stack((tensors * batch)[:batch])
 
 
-def _taps(source: int, target: int, interpolation: Interpolation) -> tuple[Ints, Ints, Floats]:
-    """Return, for each target position, its two source positions and the weight of the second."""
-    index, half = np.arange(target, dtype=np.float32), np.float32(0.5)
-    if interpolation == "darknet":
-        position = index * (np.float32(source - 1) / np.float32(max(target - 1, 1)))
-    else:
-        position = np.maximum((index + half) * (np.float32(source) / np.float32(target)) - half, 0)
-    before = np.minimum(position.astype(np.int32), source - 1)
-    return before, np.minimum(before + 1, source - 1), position - before.astype(np.float32)
-
-
 def image_boxes(corners: Floats, preprocess: Preprocess, image_width: int, image_height: int) -> Floats:
     """Turn x1, y1, x2, y2 in network pixels into x, y, width, height, clipped to the image."""
     return mapped_boxes(corners, image_mappings(preprocess, [(image_height, image_width)]))
@@ -134,7 +147,7 @@ def image_mappings(preprocess: Preprocess, shapes: Iterable[Sequence[int]]) -> F
         # Each project ignores one rounding that it made on the way in, and its published scores include that.
         if preprocess.letterbox and preprocess.interpolation == "opencv":
             scale = (max(image_width / preprocess.width, image_height / preprocess.height),) * 2
-        elif preprocess.centred:
+        elif preprocess.centred and preprocess.interpolation == "darknet":
             margin = (preprocess.width - width) / 2, (preprocess.height - height) / 2
         rows.append((margin * 2, scale * 2, (image_width, image_height) * 2))
     return np.array(rows, np.float32).swapaxes(0, 1)

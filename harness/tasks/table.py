@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from harness.cuda.program import Plugin
 from harness.data.annotations import Annotations
 from harness.support.registry import Registry
-from harness.tasks.boxes import evaluation, postprocess, scores
+from harness.tasks.boxes import class_mixups, evaluation, postprocess, scores
 from harness.tasks.boxes.accuracy import Accuracy
 from harness.tasks.boxes.head import BatchDetections, Detections, Thresholds
 from harness.tasks.boxes.matching import Matches
@@ -28,6 +28,8 @@ class Task:
     """From some batches' detections, each class's category and their first image to the stored table."""
     matcher: Callable[[Annotations], Callable[[pl.DataFrame], Matches]]
     evaluate: Callable[[Annotations, Sequence[Matches]], tuple[scores.Scores, Accuracy, pl.DataFrame]]
+    explain: Callable[[Annotations, pl.DataFrame, scores.Scores], str | None]
+    """From the stored table and its scores to a note on why those are so low, if it can tell."""
 
 
 TASKS = Registry(
@@ -41,6 +43,7 @@ TASKS = Registry(
             evaluation.table_from_detections,
             evaluation.table_matcher,
             evaluation.evaluate,
+            class_mixups.class_mixup,
         )
     },
 )

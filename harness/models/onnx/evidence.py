@@ -1,14 +1,23 @@
-"""What an ONNX graph shows of the meaning of its outputs."""
+"""What an ONNX graph shows of the meaning of its outputs, before it has run."""
 
 import math
-from collections.abc import Mapping, Set
+from collections import Counter
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 
-from harness.graph.folding import Dims
+from harness.graph.decoding import decoding_outputs
+from harness.graph.folding import Dims, Node, StaticGraph
+from harness.graph.names import INPUT
+from harness.models.onnx.reader import Export
+from harness.support.errors import InputError
+from harness.support.limits import MAX_CLASSES, MAX_ELEMENTS, require_within
 from harness.tasks.boxes.table import Level
 from harness.tasks.preprocess import Size
 
 _STRIDES = ((8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32), (16, 32))
+MOST_QUERIES = 900
+_SMALLEST_PATCH = 12
+"""RF-DETR's. No convolutional network starts with a stride as large."""
 
 
 @dataclass(frozen=True)
@@ -19,15 +28,38 @@ class Evidence:
     ending: Set[str]
     """The operators after the last weights."""
     metadata: Mapping[str, str]
+    operators: Counter[str]
+    inputs: Set[str]
+    patches: bool
+    """It starts as a vision transformer does, by cutting the image into patches."""
+    choices: int | None
+    """How many classes its last operators choose among, if they do so."""
 
     @property
     def decodes(self) -> bool:
         return bool(self.ending & {"Add", "Mul", "Exp"})
 
+    @property
+    def selects(self) -> bool:
+        """Whether it keeps only its best boxes."""
+        return bool(self.ending & {"TopK", "NonMaxSuppression"})
+
+    @property
+    def has_queries(self) -> bool:
+        """Deformable attention samples in each layer and level. A YOLO may do so twice, to upsample."""
+        return self.operators["GridSample"] > (0 if self.patches else 2) or "orig_target_sizes" in self.inputs
+
+    @property
+    def task(self) -> str:
+        """A YOLO that segments has a table and, at a quarter of the input's size, its masks' prototypes."""
+        shapes, quarter = list(self.outputs.values()), (self.size.height // 4, self.size.width // 4)
+        segments = len(shapes) == 2 and len(shapes[0]) == 2 and shapes[1] == (32, *quarter)
+        return self.metadata.get("task", "segment" if segments else "detect")
+
     def levels(self, boxes: int) -> tuple[Level, ...]:
         """Return the usual grids that have this many cells, if there are any."""
         for strides in _STRIDES:
-            levels = tuple(Level(s, *(math.ceil(side / s) for side in reversed(self.size))) for s in strides)
+            levels = levels_at(strides, self.size)
             if sum(level.rows * level.columns for level in levels) == boxes:
                 return levels
         return ()
@@ -35,6 +67,57 @@ class Evidence:
     def has_grids(self, boxes: int, anchors: tuple[int, ...] = (1, 3)) -> bool:
         return any(boxes % count == 0 and self.levels(boxes // count) for count in anchors)
 
+    def is_dense(self, boxes: int) -> bool:
+        """Whether these are the boxes of every cell or anchor, among which many find the same object."""
+        many = boxes > MOST_QUERIES
+        if self.has_queries:
+            return many and self.has_grids(boxes)
+        return not self.selects and (many or self.has_grids(boxes))
+
     def __str__(self) -> str:
         shapes = (", ".join(map(str, ("batch", *shape))) for shape in self.outputs.values())
         return ", ".join(f"'{name}' [{shape}]" for name, shape in zip(self.outputs, shapes, strict=True))
+
+
+def levels_at(strides: Sequence[int], size: Size) -> tuple[Level, ...]:
+    return tuple(Level(s, *(math.ceil(side / s) for side in reversed(size))) for s in strides)
+
+
+def evidence_from_graph(export: Export, graph: StaticGraph, outputs: Mapping[str, str]) -> Evidence:
+    batch, _, height, width = graph.shape(INPUT)
+    shapes: dict[str, Dims] = {}
+    for name, tensor in outputs.items():
+        shape = graph.known_shape(tensor)
+        dims = shape or (batch, *(dim or 0 for dim in export.declared_shape(name)[1:]))
+        if dims[0] == batch and 0 not in dims and shape != ():
+            require_within(f"its output '{name}' has", math.prod(dims[1:]), MAX_ELEMENTS, "elements")
+            shapes[name] = dims[1:]
+    if not shapes:
+        raise InputError("none of its outputs has a batch and a fixed shape; export it without NMS")
+    nodes = graph.live_nodes(outputs.values())
+    decoding = decoding_outputs([(node.operator, node.inputs, node.outputs) for node in nodes])
+    ending = [node for node in nodes if node.outputs[0] in decoding]
+    first = (node for node in nodes if node.operator == "Conv" and node.inputs[0] == INPUT)
+    return Evidence(
+        shapes,
+        Size(width, height),
+        {node.operator for node in ending},
+        export.metadata,
+        Counter(node.operator for node in nodes),
+        export.input_names,
+        any(min(node.attributes.get("strides") or [1]) >= _SMALLEST_PATCH for node in first),
+        _choices(graph, ending),
+    )
+
+
+def _choices(graph: StaticGraph, ending: Sequence[Node]) -> int | None:
+    """A class is the best of a row, or what is left of an index into all the rows' scores."""
+    counts, indices = set(), set[str]()
+    for node in ending:
+        if node.operator == "ArgMax" and (shape := graph.known_shape(node.inputs[0])):
+            counts.add(shape[node.attributes.get("axis", 0)])
+        elif node.operator in ("TopK", "Cast") and (node.operator == "TopK" or node.inputs[0] in indices):
+            indices.add(node.outputs[-1])
+        elif node.operator in ("Div", "Mod") and node.inputs[0] in indices and node.inputs[1] in graph.values:
+            counts.update(graph.values[node.inputs[1]].ravel()[:2].tolist())
+    return next((int(count) for count in counts if len(counts) == 1 and 0 < count <= MAX_CLASSES), None)

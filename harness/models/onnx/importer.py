@@ -1,107 +1,136 @@
 """From an ONNX export to a `Model`."""
 
-import ast
-import math
-import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 import onnx
 
 from harness.graph.batching import NotBatchable, batched_model
-from harness.graph.decoding import decoding_outputs
 from harness.graph.folding import Dims, StaticGraph
 from harness.graph.names import INPUT
 from harness.graph.opset import lowered
 from harness.graph.sessions import run_once
 from harness.models.layout import Layout
 from harness.models.model import FixedBatch, Model, ModelFiles, Outline
-from harness.models.onnx.evidence import Evidence
-from harness.models.onnx.layout_matching import Match, match_layout
+from harness.models.onnx.evidence import Evidence, evidence_from_graph
+from harness.models.onnx.fitting import Reading
+from harness.models.onnx.inference import LayoutChooser
 from harness.models.onnx.layouts import BUILT_IN
+from harness.models.onnx.metadata import stored_names, stored_size
+from harness.models.onnx.raw_heads import table_layout, tables_from_levels
 from harness.models.onnx.reader import Export
+from harness.models.onnx.sampling import Sampler
 from harness.models.outline import layers_from_graph
-from harness.models.reading import naming_file, read_model_file
+from harness.models.reading import naming_file, read_model_file, rounded_up, size_advice
 from harness.support.console import warn
 from harness.support.errors import HarnessError, InputError
-from harness.support.limits import MAX_CLASSES, MAX_ELEMENTS, MAX_TEXT_BYTES, require_sides, require_within
+from harness.support.files import content_key
+from harness.support.limits import MAX_CLASSES, require_sides, require_within
 from harness.tasks.boxes.postprocess import Choices
-from harness.tasks.preprocess import Size
+from harness.tasks.preprocess import ULTRALYTICS, Preprocess, Size
+
+_NMS_INSIDE = "its NMS is part of the file, with the thresholds that it was exported with"
+
+
+@dataclass
+class _Traced:
+    """An export at its input size."""
+
+    export: Export
+    graph: StaticGraph
+    outputs: Mapping[str, str]
+    evidence: Evidence
 
 
 def model_from_onnx(files: ModelFiles) -> Model:
-    data = read_model_file(files.path, "an ONNX model")
+    data = read_model_file(files.exported or files.path, "an ONNX model")
     with naming_file(files.path):
-        export = Export(data, files.path.parent)
-        graph, outputs, evidence = _trace(export, files)
-        match = match_layout(files, evidence)
-        names, head = _names(export.metadata), match.head
+        traced = _trace(export := Export(data, (files.exported or files.path).parent), files)
+        names, evidence = stored_names(export.metadata), traced.evidence
+        if evidence.task != "detect":
+            raise InputError(
+                f"it was exported for the task '{evidence.task}', and only detectors are supported"
+            )
+        tables, reading, doubt = _read(traced, files)
+        head, layout = reading.head, cast(Layout, files.layout) if _has_levels(files) else reading.layout
         require_within("it has", head.classes or len(names or ()), MAX_CLASSES, "classes")
-        if (task := export.metadata.get("task", "detect")) != "detect":
-            raise InputError(f"it was exported for the task '{task}', and only detectors are supported")
         if names and head.classes not in (None, len(names)):
             raise InputError(
-                f"it names {len(names)} classes, but as {match.name} there are {head.classes} in {evidence}"
+                f"it names {len(names)} classes, but as {reading.family or 'its layout says'} "
+                f"there are {head.classes} in {evidence}"
             )
-        model, fixed = _batched(export, graph, outputs, match, evidence.size)
+        model, fixed = _batched(traced, tables, reading, layout)
 
-    preprocess = replace(match.layout.preprocess, **evidence.size._asdict(), channels=export.channels)
-    if export.raw_pixels:
-        preprocess = replace(preprocess, offsets=(0.0, 0.0, 0.0), divisors=(1.0, 1.0, 1.0))
-    stored = Choices(multi_label=match.layout.multi_label and not head.label)
+    if files.nms is not None and not evidence.is_dense(head.boxes):
+        head = replace(head, nms=files.nms and (head.nms or (bool(head.label) and files.layout is None)))
+    inside = _NMS_INSIDE if evidence.operators["NonMaxSuppression"] else None
+    family_caveat = BUILT_IN[reading.family].caveat if reading.family else None
     return Model(
         model,
-        preprocess,
+        _preprocess(layout.preprocess, traced),
         replace(head, classes=len(names)) if names else head,
-        stored,
+        Choices(multi_label=layout.multi_label and not head.label),
         names,
         fixed,
         export.input_name,
+        settled=replace(
+            files, size=evidence.size, layout=replace(layout, nms=head.nms), nms=None, images=None
+        ),
+        caveats=tuple(filter(None, (doubt, family_caveat, inside))),
+        usual_preprocess=reading.family is not None,
+        choices=evidence.choices,
     )
 
 
 def outline_from_onnx(files: ModelFiles) -> Outline:
     """The layout need not be known."""
-    data = read_model_file(files.path, "an ONNX model")
+    data = read_model_file(files.exported or files.path, "an ONNX model")
     with naming_file(files.path):
-        export = Export(data, files.path.parent)
-        graph, outputs, evidence = _trace(export, files)
-        facts: dict[str, str | int | None] = {"format": "onnx", "layout": None, "classes": None}
+        traced = _trace(export := Export(data, (files.exported or files.path).parent), files)
+        task, classes, layout = traced.evidence.task, len(stored_names(export.metadata) or ()), None
         try:
-            match = match_layout(files, evidence)
-            facts.update(
-                layout=match.name, classes=match.head.classes or len(_names(export.metadata) or ()) or None
-            )
+            if task == "detect":
+                _, reading, _ = _read(traced, files)
+                layout, classes = reading.family or "registered", reading.head.classes or classes
         except InputError as error:
             if files.layout is not None:
                 raise
             warn(f"{files.path}: {error}")
-        require_within("it has", int(facts["classes"] or 0), MAX_CLASSES, "classes")
-        shape = export.channels, evidence.size.height, evidence.size.width
-        return Outline(shape, layers_from_graph(graph, list(outputs.values())), facts)
+        require_within("it has", classes, MAX_CLASSES, "classes")
+        facts = {
+            "format": "onnx",
+            "layout": layout,
+            "classes": classes or None,
+            **({"task": task} if task != "detect" else {}),
+        }
+        layers = layers_from_graph(traced.graph, list(traced.outputs.values()))
+        return Outline(_preprocess(ULTRALYTICS, traced).shape, layers, facts)
 
 
-def _trace(export: Export, files: ModelFiles) -> tuple[StaticGraph, dict[str, str], Evidence]:
+def _trace(export: Export, files: ModelFiles) -> _Traced:
     size, batch = _size(export, files), export.batch or 1
-    graph, outputs = export.trace(batch, size)
-    shapes: dict[str, Dims] = {}
-    for name, tensor in outputs.items():
-        shape = graph.known_shape(tensor)
-        dims = shape or (batch, *(dim or 0 for dim in export.declared_shape(name)[1:]))
-        if dims[0] == batch and 0 not in dims and shape != ():
-            require_within(f"its output '{name}' has", math.prod(dims[1:]), MAX_ELEMENTS, "elements")
-            shapes[name] = dims[1:]
-    if not shapes:
-        raise InputError("none of its outputs has a batch and a fixed shape; export it without NMS")
-    nodes = graph.live_nodes(outputs.values())
-    decoding = decoding_outputs([(node.operator, node.inputs, node.outputs) for node in nodes])
-    ending = {node.operator for node in nodes if node.outputs[0] in decoding}
-    return graph, outputs, Evidence(shapes, size, ending, export.metadata)
+    try:
+        graph, outputs = export.trace(batch, size)
+    except InputError:
+        dynamic = not (export.width or export.height)
+        for stride in (stride for stride in (32, 64) if dynamic and rounded_up(size, stride) != size):
+            if _traces(export, batch, rounded_up(size, stride)):
+                raise InputError(size_advice(size, stride)) from None
+        raise
+    return _Traced(export, graph, outputs, evidence_from_graph(export, graph, outputs))
+
+
+def _traces(export: Export, batch: int, size: Size) -> bool:
+    with suppress(InputError):
+        return bool(export.trace(batch, size))
+    return False
 
 
 def _size(export: Export, files: ModelFiles) -> Size:
-    width, height = files.size or _usual_size(export, files)
+    width, height = files.size or stored_size(export.metadata) or _usual_size(files.layout)
     size = Size(export.width or width, export.height or height)
     if min(size) < 1:
         raise InputError(f"its input cannot be {size}")
@@ -113,47 +142,63 @@ def _size(export: Export, files: ModelFiles) -> Size:
     return size
 
 
-def _usual_size(export: Export, files: ModelFiles) -> Size:
-    match _literal(export.metadata, "imgsz"):
-        case [int(height), int(width)]:
-            return Size(width, height)
-    given = files.layout or "yolov8"
-    layout = given if isinstance(given, Layout) else BUILT_IN[given].forms(set())[0]
-    return Size(layout.preprocess.width, layout.preprocess.height)
+def _usual_size(layout: str | Layout | None) -> Size:
+    if isinstance(layout, Layout):
+        return Size(layout.preprocess.width, layout.preprocess.height)
+    return Size(*[BUILT_IN[layout or "yolov8"].side] * 2)
 
 
-def _literal(metadata: Mapping[str, str], key: str) -> object:
-    """Ultralytics writes its metadata as Python literals."""
-    text = metadata.get(key, "None")
-    require_within(f"its metadata '{key}' has", len(text), MAX_TEXT_BYTES, "bytes")
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # Such as for a backslash in a name.
-            return ast.literal_eval(text)
-    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-        return None
+def _preprocess(usual: Preprocess, traced: _Traced) -> Preprocess:
+    preprocess = replace(usual, **traced.evidence.size._asdict(), channels=traced.export.channels)
+    raw = replace(preprocess, offsets=(0.0, 0.0, 0.0), divisors=(1.0, 1.0, 1.0))
+    return raw if traced.export.raw_pixels else preprocess
 
 
-def _names(metadata: Mapping[str, str]) -> tuple[str, ...] | None:
-    names = _literal(metadata, "names")
-    if isinstance(names, dict) and set(names) == set(range(len(names))):
-        names = [names[index] for index in range(len(names))]
-    return tuple(map(str, names)) if isinstance(names, list) and names else None
+def _has_levels(files: ModelFiles) -> bool:
+    return isinstance(files.layout, Layout) and bool(files.layout.strides)
 
 
-def _heads(graph: StaticGraph, outputs: Mapping[str, str], match: Match) -> tuple[StaticGraph, list[str]]:
-    return lowered(
-        graph, [graph.add("Cast", outputs[name], to=onnx.TensorProto.FLOAT) for name in match.outputs]
-    )
+def _read(traced: _Traced, files: ModelFiles) -> tuple[Mapping[str, str], Reading, str | None]:
+    """Return the graph's tables, how to read them, and what speaks against that."""
+    graph, tables, evidence, given = traced.graph, traced.outputs, traced.evidence, files.layout
+    source = content_key(traced.export.digest, given)
+    if isinstance(given, Layout) and given.strides:
+        tables, given = tables_from_levels(graph, tables, given, evidence), table_layout(given)
+        evidence = replace(
+            evidence, outputs={name: graph.shape(tensor)[1:] for name, tensor in tables.items()}
+        )
+    forms = [given] if isinstance(given, Layout) else BUILT_IN[given].forms(evidence) if given else []
+    changes = {**files.preprocess, "channels": traced.export.channels}
+    feed = replace(_preprocess(forms[0].preprocess if forms else ULTRALYTICS, traced), **changes)
+    sampler = Sampler(graph, tables, source, files.images or (), feed)
+    classes = len(stored_names(traced.export.metadata) or ()) or files.classes
+    chooser = LayoutChooser(evidence, sampler.judge, classes, files.likely_layout)
+    reading, doubt = chooser.choose(given, check=files.images is not None)
+    if doubt:
+        warn(f"{files.path}: {doubt}")
+    return tables, reading, doubt
+
+
+def _heads(graph: StaticGraph, tables: Mapping[str, str], reading: Reading) -> tuple[StaticGraph, list[str]]:
+    head, heads = reading.head, []
+    for index, (name, shape) in enumerate(zip(reading.outputs, head.shapes, strict=True)):
+        tensor = graph.add("Cast", tables[name], to=onnx.TensorProto.FLOAT)
+        if graph.rank(tensor) == len(shape) + 2:
+            tensor = graph.add("Reshape", tensor, graph.integers([-1, *shape]))
+        if reading.softmax_in_graph and index == head.scores.output:
+            tensor = graph.add("Softmax", tensor, axis=1 if head.transposed else 2)
+        heads.append(tensor)
+    return lowered(graph, heads)
 
 
 def _batched(
-    export: Export, graph: StaticGraph, outputs: Mapping[str, str], match: Match, size: Size
+    traced: _Traced, tables: Mapping[str, str], reading: Reading, layout: Layout
 ) -> tuple[onnx.ModelProto, FixedBatch | None]:
     def unchanged(graph: StaticGraph, heads: Sequence[str]) -> onnx.ModelProto:
-        return graph.model(list(zip(heads, match.head.shapes, strict=True)))
+        return graph.model(list(zip(heads, reading.head.shapes, strict=True)))
 
-    graph, heads = _heads(graph, outputs, match)
+    export, size = traced.export, traced.evidence.size
+    graph, heads = _heads(traced.graph, tables, reading)
     if export.batch not in (None, 1):
         return unchanged(graph, heads), FixedBatch(
             export.batch, f"it was exported for a batch of {export.batch}"
@@ -163,7 +208,9 @@ def _batched(
     except NotBatchable as error:
         single, reason = unchanged(graph, heads), str(error)
     if export.batch is None:  # The export claims to take any batch, which a trial run can bear out.
-        dynamic = unchanged(*_heads(*export.trace("batch", size), match))
+        graph, tables = export.trace("batch", size)
+        tables = tables_from_levels(graph, tables, layout, traced.evidence) if layout.strides else tables
+        dynamic = unchanged(*_heads(graph, tables, reading))
         if _agree(single, dynamic, (export.channels, size.height, size.width)):
             return dynamic, None
         reason = "although it is declared dynamic, a batch gives other results than its images one by one"

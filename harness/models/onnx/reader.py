@@ -1,5 +1,6 @@
 """An ONNX file, checked and brought to one form: float32, one image input, and no operator we cannot run."""
 
+import hashlib
 import math
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, MutableMapping, Sequence
@@ -49,8 +50,13 @@ class Export:
         self._constants = {tensor.name: _array(tensor) for tensor in self._graph.initializer}
         self._graph.ClearField("initializer")
         self._bytes = len(data) + external
+        digest = hashlib.sha256(data)
+        for array in self._constants.values() if external else ():
+            digest.update(array.tobytes())
+        self.digest = digest.hexdigest()
 
         self._inputs = [item for item in self._graph.input if item.name not in self._constants]
+        self.input_names = {item.name for item in self._inputs}
         images = [item for item in self._inputs if len(_dims(item)) == 4]
         if len(images) != 1:
             raise InputError(
@@ -281,6 +287,10 @@ def _apply(
 ) -> Sequence[str]:
     if node.op_type == "Dropout":
         return inputs[:1]
+    if node.op_type == "MatMul" and np.shape(graph.values.get(inputs[1], ())) == (4, 4):
+        # DeepStream-Yolo turns centres into corners so. As weights, it would take the decoding out of FP32.
+        terms = graph.add("Mul", graph.add("Unsqueeze", inputs[0], graph.integers([-1])), inputs[1])
+        return graph.apply("ReduceSum", [terms, graph.integers([-2])], {"keepdims": 0}, node.output)
     if node.op_type == "CastLike":
         return [graph.add("Cast", inputs[0], to=graph.element_type(inputs[1]))]
     if node.op_type == "Cast" and attributes.get("to") in _HALVES:

@@ -25,7 +25,7 @@ def preprocess_program(preprocess: Preprocess) -> Program:
         "HEIGHT": height,
         "CHANNELS": channels,
         "FILL": float(preprocess.fill),
-        "OPENCV": preprocess.interpolation == "opencv",
+        "INTERPOLATION": preprocess.interpolation.upper(),
         "BGR": preprocess.bgr,
         "OFFSETS": _listed(*map(float, preprocess.offsets)),
         "DIVISORS": _listed(*map(float, preprocess.divisors)),

@@ -53,13 +53,15 @@ class TableHead:
     activation: Activation = "none"
     nms: bool = True
     """False for a network that is trained to need none."""
+    ignored: int = 0
+    """Columns that follow the scores, such as one for the background."""
 
     def width(self, output: int) -> int:
         return int(np.prod(self.shapes[output])) // self.boxes
 
     @property
     def score_columns(self) -> int:
-        return 1 if self.label else self.width(self.scores.output) - self.scores.first
+        return 1 if self.label else self.width(self.scores.output) - self.scores.first - self.ignored
 
     @property
     def label_limit(self) -> int:

@@ -87,7 +87,7 @@ def test_overrides(tmp_path):
         ("models: [yolov4]\nsweep: {batch: yes}", None, "not true or false"),
         ("models: [yolov4]\nsweep: {profile: {min: 4, opt: 2, max: 8}}", None, "min <= opt <= max"),
         ("models: [yolov4]\nsweep: {profile: {min: 1, opt: 2, mx: 8}}", None, "did you mean 'max'"),
-        ("models: [yolov4]\ndataset: {annotations: a.json}", None, "needs both"),
+        ("models: [yolov4]\ndataset: {images: a}", None, "needs `annotations`"),
         ("models: [yolov4]", "sweep.bach=2", "--set sweep.bach=2: .*did you mean 'batch'"),
     ],
 )

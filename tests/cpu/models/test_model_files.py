@@ -202,7 +202,7 @@ def test_the_commands_exit_2(tmp_path):
         assert (
             "page.onnx: not an ONNX model: it is an HTML page" in cli(*command, cwd=tmp_path, status=2).stderr
         )
-    assert "export it to ONNX" in cli("inspect", "best.pt", status=2).stderr
+    assert "export it to ONNX" in cli("inspect", "best.pth", status=2).stderr
 
 
 def test_inspect_reads_every_format(tmp_path):

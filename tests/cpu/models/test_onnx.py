@@ -67,28 +67,6 @@ def test_yolox_may_be_decoded_already(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("form", "metadata", "outcome"),
-    [
-        ("yolov5", {}, "yolov5"),
-        ("yolov8", {}, "yolov8"),
-        ("rtdetr deployed", {}, "rtdetr"),
-        ("end2end", {"end2end": "True"}, "end2end"),
-        ("rtdetr labels", {"head": "RTDETRDecoder"}, "rtdetr"),
-        ("end2end", {}, None),
-        ("rtdetr", {}, None),
-    ],
-)
-def test_a_layout_is_inferred_only_where_it_is_plain(form, metadata, outcome, tmp_path):
-    source = constant_export(planted(form), metadata=metadata)
-    if outcome:
-        assert load(source, tmp_path) == load(source, tmp_path, layout=outcome)
-    else:
-        candidates = "deepstream, end2end" if form == "end2end" else "detr, rtdetr"
-        with pytest.raises(InputError, match=f"model.onnx: .*set `layout` to one of: {candidates}"):
-            load(source, tmp_path)
-
-
-@pytest.mark.parametrize(
     ("form", "layout", "metadata", "message"),
     [
         ("yolov5", "yolox", {}, "378 boxes are not the cells"),
@@ -103,14 +81,6 @@ def test_a_wrong_layout_is_refused(form, layout, metadata, message, tmp_path):
         load(constant_export(planted(form), metadata=metadata), tmp_path, layout=layout)
 
 
-def test_a_layout_that_looks_wrong_is_pointed_out(tmp_path, capsys):
-    table = np.zeros((8400, 9))
-    with pytest.raises(InputError, match="9 boxes of 8400 columns"):
-        load(constant_export({"y": table}, inputs="float[1,3,640,640] x"), tmp_path, layout="yolov8")
-    load(constant_export(planted("yolov8")), tmp_path, layout="yolov5")
-    assert "read with the layout yolov5, but it looks like yolov8" in capsys.readouterr().err
-
-
 def test_outputs_need_not_depend_on_the_image(tmp_path):
     source = parse("y = Identity(t)", t=planted("end2end")["output0"][None])
     model = load(source, tmp_path, layout="end2end")
@@ -121,7 +91,7 @@ def test_outputs_need_not_depend_on_the_image(tmp_path):
 def usual_input(image, layout):
     """Return what each project's own code feeds, and how it maps a box back: a gain and a corner."""
     if "detr" in layout:
-        pixels = cv2.resize(image, (WIDTH, HEIGHT)) / 255
+        pixels = np.asarray(PIL.Image.fromarray(image).resize((WIDTH, HEIGHT), PIL.Image.BILINEAR)) / 255
         pixels = (pixels - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225) if layout == "detr" else pixels
         return pixels, np.divide((WIDTH, HEIGHT), image.shape[1::-1]), (0, 0)
     gain = min(HEIGHT / image.shape[0], WIDTH / image.shape[1])
@@ -138,7 +108,7 @@ def usual_input(image, layout):
 
 @pytest.mark.parametrize("shape", [(333, 281), (53, 200), (30, 41)])
 @pytest.mark.parametrize("layout", [form for form in FORMS if " " not in form])
-def test_usual_preprocessing_agrees_with_opencv(layout, shape, tmp_path):
+def test_usual_preprocessing_agrees_with_opencv_or_pillow(layout, shape, tmp_path):
     preprocess = load(constant_export(planted(layout)), tmp_path, layout=layout).preprocess
     image = np.random.default_rng(0).integers(0, 256, (*shape, 3), np.uint8)
     expected, gain, corner = usual_input(image, layout)
@@ -158,6 +128,61 @@ def test_the_yaml_overrides_preprocessing(tmp_path):
     assert (tensor[:, 0, 0].tolist(), tensor[:, 0, -1].tolist()) == ([16, 10, 4], [4, 3.5, 3])
     with pytest.raises(InputError, match=r"3 channel.*cannot be grey"):
         import_checked(load_experiment({"models": {**entry, "preprocess": {"color": "gray"}}}).models[0])
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]},
+        {"mean": [123.675, 116.28, 103.53], "std": [58.395, 57.12, 57.375]},
+        {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225], "scale": 1 / 255},
+    ],
+)
+def test_mean_and_std_mean_the_same_in_yaml_and_python(words, tmp_path):
+    words = {**words, "resize": "stretch", "interpolation": "pillow", "color": "rgb", "place": "center"}
+    entry = {"path": save(constant_export(planted("yolov8")), tmp_path), "preprocess": words}
+    checked = import_checked(load_experiment({"models": entry}).models[0])[0]
+    expected = (np.array([11, 22, 33]) / 255 - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)
+    for preprocess in (checked.preprocess, harness.Preprocess(**words)):
+        tensor = tensor_from_image(np.full((9, 5, 3), (11, 22, 33), np.uint8), preprocess)
+        np.testing.assert_allclose(tensor[:, 0, -1], expected, rtol=1e-6)
+    assert "stretched, whereas such models are evaluated on letterboxed ones; it has pillow's" in checked.note
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ({"mean": 0.5, "std": 58}, "both be for pixels of 0 to 1"),
+        ({"mean": 0.5, "offsets": 1}, "cannot go with"),
+    ],
+)
+def test_a_mean_that_could_mean_two_things_is_refused(words, message):
+    with pytest.raises(InputError, match=f"models.0.preprocess: .*{message}"):
+        load_experiment({"models": {"path": "a.onnx", "preprocess": words}})
+    with pytest.raises(InputError, match=message):
+        harness.Preprocess(**words)
+
+
+def test_a_size_that_a_dynamic_export_cannot_take_gets_the_next_that_it_can(tmp_path):
+    body = "m = MaxPool<kernel_shape=[32,32], strides=[32,32]>(x) u = Resize(m, , up) s = Add(u, x) "
+    source = parse(body + POOLED.format("s"), "float[1,3,H,W] x", up=[1.0, 1, 32, 32], **POOLED_CONSTANTS)
+    assert (
+        "multiples of 32; use 320x320"
+        in cli("inspect", save(source, tmp_path), "--size", 300, status=2).stderr
+    )
+
+
+def test_a_model_can_be_run_without_an_experiment(tmp_path):
+    save(constant_export(planted("yolov8")), tmp_path)
+    cli(
+        "run",
+        "model.onnx",
+        "--no-report",
+        "--set=timing.samples=2",
+        "--set=sweep.backend=onnxruntime",
+        cwd=tmp_path,
+    )
+    assert harness.load(tmp_path / "results/model").select("model", "status").rows() == [("model", "ok")]
 
 
 def test_a_registered_layout_runs_a_sweep(tmp_path):

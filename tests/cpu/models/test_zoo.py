@@ -130,7 +130,11 @@ def test_checksums_are_those_of_the_published_files(shared, monkeypatch):
         if isinstance(file, Download)
     ]
     for file in files:
-        if file.name not in ("yolov4.weights", "yolov4-tiny.weights", "yolov7-tiny.weights"):
+        if file.name not in (
+            "yolov4.weights",
+            "yolov4-tiny.weights",
+            "yolov7-tiny.weights",
+        ) and not file.name.endswith(".pt"):
             assert shared in fetch(file).parents
     assert (
         zoo.MODELS["yolov3-tiny"].files().path.read_text().split()

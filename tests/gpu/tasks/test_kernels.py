@@ -41,6 +41,8 @@ def test_plugin(name, stream):
             ULTRALYTICS, width=75, centred=False, bgr=True, offsets=(1, 2.5, 3), divisors=(58.4, 57.1, 1)
         ),
         replace(ULTRALYTICS, width=32, height=48, channels=1, letterbox=False, offsets=(9, 9, 9)),
+        Preprocess(320, 320, interpolation="pillow", mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225)),
+        Preprocess(75, 50, interpolation="pillow", resize="letterbox", color="bgr"),
     ],
 )
 def test_preprocessing(preprocess, stream):

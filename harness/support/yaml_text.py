@@ -96,9 +96,16 @@ for _name, _rule in (("int", _WHOLE), ("float", _REAL)):
     _Loader.add_constructor(_TAG + _name, _number)
 
 
-def parse_yaml(text: str, origin: str) -> object:
+class _WordLoader(_Loader):
+    """A class may be called no or on."""
+
+
+_WordLoader.add_constructor(f"{_TAG}bool", lambda loader, node: node.value)
+
+
+def parse_yaml(text: str, origin: str, booleans: bool = True) -> object:
     try:
-        return unshared(yaml.load(text, _Loader), origin)
+        return unshared(yaml.load(text, _Loader if booleans else _WordLoader), origin)
     except yaml.MarkedYAMLError as error:
         line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
         kind = "" if isinstance(error, _Refusal) else "not valid YAML: "

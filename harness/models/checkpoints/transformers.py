@@ -1,0 +1,126 @@
+"""The detectors of transformers, from the Hugging Face Hub or from a folder."""
+
+from pathlib import Path
+from typing import Any
+
+from harness.data.download import DownloadError
+from harness.models.checkpoints.framework import Facts, Framework, export_module, parameter_count
+from harness.models.layout import Layout
+from harness.models.model import ModelFiles
+from harness.models.onnx.layouts import OWN_SHAPE
+from harness.support.digests import file_digests
+from harness.support.errors import InputError
+from harness.support.files import content_key
+from harness.tasks.preprocess import Preprocess, Size
+
+HUB = "hf:"
+_CONFIG = "config.json"
+_READ = ("*config.json", "*.safetensors", "pytorch_model*.bin", "*.index.json")
+
+
+def is_on_hub(path: Path) -> bool:
+    return str(path).startswith(HUB)
+
+
+def _name_and_revision(path: Path) -> tuple[str, str | None]:
+    name, _, revision = path.as_posix().removeprefix(HUB).partition("@")
+    return name, revision or None
+
+
+def _identify(files: ModelFiles) -> str | None:
+    """A model on the Hub is known by its commit."""
+    if not is_on_hub(folder := files.path):
+        if not (folder / _CONFIG).is_file():
+            raise InputError(f"{folder}: a folder should be a transformers model, but it has no {_CONFIG}")
+        found = sorted(path for pattern in _READ for path in folder.glob(pattern) if path.is_file())
+        return content_key([path.name for path in found], file_digests(found))
+    import huggingface_hub
+    from huggingface_hub import errors
+
+    name, revision = _name_and_revision(files.path)
+    try:
+        config = huggingface_hub.hf_hub_download(
+            name, _CONFIG, revision=revision, local_files_only=not files.make
+        )
+    except errors.LocalEntryNotFoundError as error:
+        if not files.make:
+            return None
+        raise DownloadError(f"{files.path}: it cannot be downloaded: {error.__cause__ or error}") from None
+    except (errors.HfHubHTTPError, errors.HFValidationError) as error:
+        cause = str(error).strip().splitlines()[0]
+        raise InputError(
+            f"{files.path}: it is neither a folder nor a model that the Hub gives: {cause}"
+        ) from None
+    return Path(config).parent.name
+
+
+def _export(files: ModelFiles, key: str | None, target: Path) -> Facts:
+    import torch
+    import transformers
+
+    source, revision = (
+        (_name_and_revision(files.path)[0], key) if is_on_hub(files.path) else (files.path, None)
+    )
+    options = {"revision": revision, "trust_remote_code": False}
+    processor = transformers.AutoImageProcessor.from_pretrained(source, **options)
+    model, loading = transformers.AutoModelForObjectDetection.from_pretrained(
+        source, output_loading_info=True, **options
+    )
+    if missing := sorted(loading["missing_keys"]):
+        raise InputError(f"{files.path}: it lacks {len(missing)} of its weights, such as {missing[0]}")
+    own, fixed = _own_size(processor)
+    width, height = files.size or own
+
+    class Detector(torch.nn.Module):  # type: ignore[misc]
+        def __init__(self) -> None:
+            super().__init__()
+            self.model = model.float()
+
+        def forward(self, pixels: Any) -> tuple[Any, Any]:
+            result = self.model(pixel_values=pixels)
+            return result.logits, result.pred_boxes
+
+    detector, config = Detector().eval(), model.config
+    columns = detector(torch.zeros(1, 3, height, width))[0].shape[-1]
+    export_module(detector, (3, height, width), target, ["logits", "pred_boxes"])
+    softmax = columns > config.num_labels or not getattr(config, "use_focal_loss", True)
+    names = tuple(str(config.id2label.get(index, "")) for index in range(columns - softmax))
+    layout = Layout(
+        ("pred_boxes", 0),
+        ("logits", 0),
+        box_format="centre",
+        normalised=True,
+        activation="softmax" if softmax else "sigmoid",
+        nms=False,
+        multi_label=not softmax,
+        preprocess=_preprocess(processor),
+    )
+    bilinear = processor.resample == 2
+    caveats = (*[OWN_SHAPE] * (not fixed), *["its authors' resize is not bilinear"] * (not bilinear))
+    unnamed = all(name == f"LABEL_{index}" for index, name in enumerate(names))
+    return Facts(parameter_count(model), None if unnamed else names, layout, own if fixed else None, caveats)
+
+
+def _own_size(processor: Any) -> tuple[Size, bool]:
+    """Return it, and whether every image is stretched to it."""
+    size = processor.size
+    if size.get("width"):
+        return Size(size["width"], size["height"]), True
+    if size.get("max_width"):
+        return Size(size["max_width"], size["max_height"]), False
+    return Size(size["shortest_edge"], size["shortest_edge"]), False
+
+
+def _preprocess(processor: Any) -> Preprocess:
+    mean, std = (processor.image_mean, processor.image_std) if processor.do_normalize else (0, 1)
+    scale = processor.rescale_factor if processor.do_rescale else 1
+    return Preprocess(interpolation="pillow", scale=scale, mean=mean, std=std)
+
+
+TRANSFORMERS = Framework(
+    "transformers",
+    ("torch", "torchvision", "transformers", "timm"),
+    _identify,
+    _export,
+    lambda scratch: {"HF_HUB_DISABLE_TELEMETRY": "1"},
+)
