@@ -1,6 +1,6 @@
-"""facebook/detr-resnet-50, exported to ONNX and scored by harness, beside transformers and pycocotools.
+"""facebook/detr-resnet-50, scored by harness from its name, beside transformers and pycocotools.
 
-It needs torch, timm and transformers, and downloads the model. Each side does its own preprocessing, to the
+It needs the extra `transformers`, and downloads the model. Each side does its own preprocessing, to the
 same size. The target is an AP within 0.005; the exit status is 1 if it is missed.
 """
 
@@ -23,21 +23,12 @@ from harness.support.files import write_json
 MODEL, SIDE = "facebook/detr-resnet-50", 800
 
 
-class Exported(torch.nn.Module):
-    def __init__(self, model: Any) -> None:
-        super().__init__()
-        self.model = model
-
-    def forward(self, pixels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        result = self.model(pixel_values=pixels)
-        return result.logits, result.pred_boxes
-
-
 @torch.no_grad()
-def with_transformers(model: Any, annotations: Path, images: Path) -> float:
+def with_transformers(model: Any, annotations: Path, images: Path, limit: int | None) -> float:
     processor = transformers.AutoImageProcessor.from_pretrained(MODEL, size={"height": SIDE, "width": SIDE})
     truth, rows = COCO(annotations), []
-    for record in truth.imgs.values():
+    ids = sorted(truth.imgs)[:limit]
+    for record in truth.loadImgs(ids):
         image = PIL.Image.open(images / record["file_name"]).convert("RGB")
         result = model(**processor(image, return_tensors="pt"))
         (found,) = processor.post_process_object_detection(result, 0.001, [image.size[::-1]])
@@ -53,22 +44,20 @@ def with_transformers(model: Any, annotations: Path, images: Path) -> float:
                 }
             )
     evaluation = COCOeval(truth, truth.loadRes(rows), "bbox")
+    evaluation.params.imgIds = ids
     evaluation.evaluate()
     evaluation.accumulate()
     evaluation.summarize()
     return float(evaluation.stats[0])
 
 
-def with_harness(model: Any, annotations: Path, images: Path) -> dict[str, Any]:
-    """The export has a fixed batch of 1, and runs at 3."""
+def with_harness(annotations: Path, images: Path, limit: int | None) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
-        path, example = Path(folder) / "detr.onnx", torch.zeros(1, 3, SIDE, SIDE)
-        torch.onnx.export(Exported(model).eval(), (example,), path, output_names=["logits", "pred_boxes"])
         experiment = {
-            "models": [{"path": path, "layout": "detr"}],
-            "dataset": {"annotations": annotations, "images": images},
-            "sweep": {"backend": "onnxruntime", "batch": 3},
-            "timing": {"images": 3, "warmup_seconds": 0, "samples": 1},
+            "models": [f"hf:{MODEL}"],
+            "dataset": {"annotations": annotations, "images": images, "limit": limit},
+            "sweep": {"backend": "onnxruntime", "batch": 2},
+            "timing": {"images": 2, "warmup_seconds": 0, "samples": 1},
         }
         return harness.run(experiment, Path(folder) / "results", report=False).row(0, named=True)
 
@@ -77,14 +66,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("annotations", type=Path)
     parser.add_argument("images", type=Path)
+    parser.add_argument("--limit", type=int, help="use the first images")
     parser.add_argument("--out", type=Path, default=Path("results/reference/detr.json"))
     options = parser.parse_args()
 
     model = transformers.DetrForObjectDetection.from_pretrained(MODEL).eval()
-    row = with_harness(model, options.annotations, options.images)
-    theirs = with_transformers(model, options.annotations, options.images)
+    row = with_harness(options.annotations, options.images, options.limit)
+    theirs = with_transformers(model, options.annotations, options.images, options.limit)
     versions = {module.__name__: module.__version__ for module in (torch, transformers, onnxruntime)}
-    facts = {"model": MODEL, **{key: row[key] for key in ("size", "batch", "images", "device")}}
+    facts = {"model": MODEL, **{key: row[key] for key in ("params", "size", "batch", "images", "device")}}
     write_json(
         options.out, {**facts, "versions": versions, "ap": {"harness": row["ap"], "transformers": theirs}}
     )

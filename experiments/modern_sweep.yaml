@@ -5,6 +5,6 @@ name: modern_sweep
 models: [yolov8n, yolov8s, yolo11n, yolo11s, yolo26n, yolo26s, detr-resnet-50]
 dataset: coco-val2017
 sweep:
-  backend: tensorrt
+  backend: auto
   precision: fp16
   batch: [1, 8]

@@ -196,6 +196,8 @@ CASES = {
     "table, detr": rows(100, [92, 4], activation="softmax", thresholds={**BEST, "iou": 1}, **QUERIES),
     "table, softmax, not finite": rows(70, [4, 4], not_finite, activation="softmax", **QUERIES),
     "table, rtdetr": rows(300, [80, 4], activation="sigmoid", thresholds={"iou": 1}, **QUERIES),
+    "table, background first": rows(300, [4, 21], scores=Column(1, 1)),
+    "table, background last": rows(300, [4, 21], scores=Column(1, 0), ignored=1),
     "table, no candidates": rows(1, [5], thresholds={"score": 1}),
     "ssd, fast": ssd(),
     "ssd, fast, three classes, fp16": ssd(

@@ -1,5 +1,6 @@
-"""A trained YOLOv8 without its metadata, given the outputs of other projects' exporters."""
+"""Trained models without their metadata, given the outputs of other projects' exporters."""
 
+import numpy as np
 import onnx
 
 from tests.onnx_models import parse
@@ -55,6 +56,23 @@ def with_head(source, form):
     head = parse(
         f"raw = Identity({model.graph.output[0].name}) {_COMMON} {body}", outputs=outputs, **constants
     )
+    return _joined(model, head)
+
+
+def yolox_with(source, classes, decoded):
+    """YOLOX-nano with only its first classes, and perhaps with its decoding."""
+    model = onnx.load(source)
+    cells = np.array(
+        [(x, y, s) for s in (8, 16, 32) for y in range(416 // s) for x in range(416 // s)], float
+    )
+    body = f"kept = Gather<axis=2>({model.graph.output[0].name}, columns)"
+    body += f" a, b, c = Split<axis=2, split=[2, 2, {1 + classes}]>(kept)"
+    body += " e = Add(a, cell) f = Mul(e, stride) g = Exp(b) h = Mul(g, stride)"
+    body += f" y = Concat<axis=2>({'f, h' if decoded else 'a, b'}, c)"
+    return _joined(model, parse(body, columns=np.arange(5 + classes), cell=cells[:, :2], stride=cells[:, 2:]))
+
+
+def _joined(model, head):
     model.ClearField("metadata_props")
     model.graph.ClearField("output")
     for part in ("node", "initializer", "output"):

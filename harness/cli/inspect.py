@@ -1,7 +1,7 @@
 """`harness inspect`."""
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Annotated
 
 import typer
@@ -25,7 +25,7 @@ def inspect(
 
     options = {"weights": weights, "layout": layout, "dialect": dialect, "size": size}
     _, files = resolve_entry(experiment_from_options(model, options).models[0], weights=False)
-    outline = format_of(files.path).outline(files)
+    outline = format_of(files.path).outline(replace(files, images=()))
     totals = {name: sum(getattr(layer, name) for layer in outline.layers) for name in ("weights", "flops")}
     if style is Listing.json:
         layers = list(map(asdict, outline.layers))

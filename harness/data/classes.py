@@ -82,7 +82,7 @@ def match_categories(
     else:
         raise InputError(
             f"{where} has {len(categories)} categories, but {model} has {classes} classes. "
-            "Give the model `names` (a list, or a file with one a line) or `category_ids`"
+            "Give the model `names` (a list, a data.yaml, or a file with one a line) or `category_ids`"
         )
 
     if not any(item is not None for item in matched):

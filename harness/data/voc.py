@@ -11,7 +11,7 @@ from harness.data.coco import annotations_from_coco
 from harness.data.folders import IMAGE_SUFFIXES, SPLIT_SPELLINGS, files_below, image_ids, split_folder
 from harness.data.names_files import read_names
 from harness.data.voc_labels import VocFile, read_voc_file
-from harness.support.console import warn
+from harness.support.console import say, warn
 from harness.support.errors import InputError
 from harness.support.files import as_stored, read_text
 
@@ -24,7 +24,9 @@ def read_voc(source: DataSource) -> Annotations:
     given = source.annotations
     if not given.is_dir():
         raise InputError(f"{given}: a Pascal VOC data set is a folder of XML files")
-    folder = _child(given, "annotations") or given
+    if len(years := sorted(given.glob("*/ImageSets"))) > 1:
+        raise InputError(f"{given}: it holds several data sets; name one, such as {years[0].parent}")
+    folder = _child(years[0].parent if years else given, "annotations") or given
     root = folder.parent if folder.name.lower() == "annotations" else folder
     paths, folder, listed = _split(root, folder, source.split, whole=folder == given)
     if not (files := list(map(read_voc_file, paths))):
@@ -102,6 +104,8 @@ def _listed(listing: Path, folder: Path) -> list[Path]:
             if not (found := next(filter(os.path.isfile, options), None)):
                 raise InputError(f"{listing}:{number}: {options[0]} does not exist")
             paths.append(found)
+    if not paths:
+        raise InputError(f"{listing}: it lists no images")
     return list(dict.fromkeys(paths))
 
 
@@ -133,7 +137,9 @@ def _origins(path: Path, files: Sequence[VocFile]) -> tuple[int, int]:
     if objects and max(max(corners) for corners, _ in objects) <= 1:
         raise InputError(f"{path}: its boxes should be in pixels, but all are within 0 to 1")
     if any(min(corners) < 1 for corners, _ in objects):
+        say(f"{path}: some coordinates are below 1, so all are taken to count from 0")
         return 0, 0
-    return 1, int(
-        any(size and 1 in (corners[2] - size[0], corners[3] - size[1]) for corners, size in objects)
-    )
+    if any(size and 1 in (corners[2] - size[0], corners[3] - size[1]) for corners, size in objects):
+        say(f"{path}: some boxes end 1 beyond their image, so 1 is taken from every coordinate")
+        return 1, 1
+    return 1, 0

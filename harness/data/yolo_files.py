@@ -74,15 +74,17 @@ def listed_images(listing: Path, root: Path) -> list[Path]:
             ):
                 raise InputError(f"{listing}:{number}: the image {places[0]} does not exist")
             images.append(found)
+    if not images:
+        raise InputError(f"{listing}: it lists no images")
     return images
 
 
-def label_file(image: Path) -> Path | None:
-    """It lies where the last folder named images is labels instead, or else beside the image.
+def label_file(image: Path, *first: Path) -> Path | None:
+    """It lies in a `first` folder, where the last folder named images is labels instead, or beside the image.
 
     The image's folder may be a link to where the labels are.
     """
-    folders = (_labels_folder(image.parent), image.parent)
+    folders = (*first, _labels_folder(image.parent), image.parent)
     if found := _existing(folder / f"{image.stem}.txt" for folder in folders):
         return found
     return _existing([_labels_folder(image.parent.resolve()) / f"{image.stem}.txt"])

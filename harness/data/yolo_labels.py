@@ -1,8 +1,10 @@
 """One YOLO label file: a line for each object, with its class and then a box or a polygon."""
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
 
+from harness.data.names_files import UNUSED
 from harness.support.errors import InputError
 from harness.support.files import read_text
 
@@ -12,27 +14,29 @@ _SLACK = 0.01
 """By which a fraction may leave 0 to 1, as in Ultralytics."""
 
 
-def read_labels(path: Path, classes: int | None, keypoint_values: int = 0) -> list[Label]:
+def read_labels(path: Path, names: Sequence[str] | None, keypoint_values: int = 0) -> list[Label]:
     """A box is followed by this many values of keypoints."""
     labels = []
     for number, line in enumerate(read_text(path).splitlines(), start=1):
         if words := line.partition("#")[0].split():
             try:
-                labels.append(_label(words, classes, keypoint_values))
+                labels.append(_label(words, names, keypoint_values))
             except ValueError as error:
                 raise InputError(f"{path}:{number}: {error}: {line.strip()[:80]!r}") from None
     return labels
 
 
-def _label(words: list[str], classes: int | None, keypoint_values: int) -> Label:
+def _label(words: list[str], names: Sequence[str] | None, keypoint_values: int) -> Label:
     try:
         index, *values = map(float, words)
     except ValueError:
         raise ValueError("a label should be numbers with decimal points, and spaces between them") from None
-    if not (index.is_integer() and 0 <= index < (classes or math.inf)):
+    if not (index.is_integer() and 0 <= index < (len(names) if names else math.inf)):
         raise ValueError(
-            f"the class should be a whole number from 0{f' to {classes - 1}' if classes else ''}"
+            f"the class should be a whole number from 0{f' to {len(names) - 1}' if names else ''}"
         )
+    if names and names[int(index)] == UNUSED:
+        raise ValueError("`names` lacks its class")
     if keypoint_values and len(values) != 4 + keypoint_values:
         raise ValueError(f"by `kpt_shape` a label has {5 + keypoint_values} numbers, not {len(words)}")
     values = values[:4] if keypoint_values else values

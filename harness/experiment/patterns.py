@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from harness.experiment.model_entry import ModelEntry
+from harness.models.checkpoints.transformers import CONFIG
 
 _WILDCARD = re.compile(r"[*?]|\[.+\]")
 
@@ -25,7 +26,7 @@ def entries_from_pattern(entry: ModelEntry) -> list[ModelEntry]:
     pattern: Path = getattr(entry, key)
     root = next(folder for folder in pattern.parents if not _is_pattern(folder))
     matches = glob.glob(str(pattern.relative_to(root)), root_dir=root, recursive=True)  # noqa: PTH207
-    files = sorted({name for name in matches if not (root / name).is_dir()}, key=_natural)
+    files = sorted({name for name in matches if _may_be_model(root / name)}, key=_natural)
     if not files:
         raise ValueError(f"{pattern}: no file matches this pattern")
     entries = []
@@ -34,6 +35,10 @@ def entries_from_pattern(entry: ModelEntry) -> list[ModelEntry]:
         name = " ".join(filter(None, [entry.name, Path(file).as_posix().removesuffix(pattern.suffix)]))
         entries.append(entry.model_copy(update={key: root / file, "name": name}))
     return entries
+
+
+def _may_be_model(path: Path) -> bool:
+    return not path.is_dir() or (path / CONFIG).exists()
 
 
 def _is_pattern(path: object) -> bool:

@@ -9,6 +9,7 @@ from harness.data.classes import COCO_NAMES
 from harness.data.download import Download, fetch, fetch_unpacked, is_at_hand, is_unpacked
 from harness.models.checkpoints.transformers import is_on_hub
 from harness.models.model import ModelFiles
+from harness.support.console import say
 from harness.support.files import cache_dir, read_bytes, write_bytes
 
 _DARKNET = "AlexeyAB/darknet@59596d7880f6504768df41d6daa586f5cb2b932f/cfg"
@@ -36,6 +37,8 @@ class ZooModel:
 
     def files(self, weights: bool = True) -> ModelFiles:
         """Find or download the files."""
+        if self.licence and isinstance(self.model, Download) and not is_at_hand(self.model):
+            say(f"{self.model.name} is under the {self.licence} licence")
         path = _local(self.model)
         if self.correction:
             corrected = cache_dir("models") / path.name

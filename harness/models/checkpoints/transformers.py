@@ -14,7 +14,7 @@ from harness.support.files import content_key
 from harness.tasks.preprocess import Preprocess, Size
 
 HUB = "hf:"
-_CONFIG = "config.json"
+CONFIG = "config.json"
 _READ = ("*config.json", "*.safetensors", "pytorch_model*.bin", "*.index.json")
 
 
@@ -30,8 +30,8 @@ def _name_and_revision(path: Path) -> tuple[str, str | None]:
 def _identify(files: ModelFiles) -> str | None:
     """A model on the Hub is known by its commit."""
     if not is_on_hub(folder := files.path):
-        if not (folder / _CONFIG).is_file():
-            raise InputError(f"{folder}: a folder should be a transformers model, but it has no {_CONFIG}")
+        if not (folder / CONFIG).is_file():
+            raise InputError(f"{folder}: a folder should be a transformers model, but it has no {CONFIG}")
         found = sorted(path for pattern in _READ for path in folder.glob(pattern) if path.is_file())
         return content_key([path.name for path in found], file_digests(found))
     import huggingface_hub
@@ -40,7 +40,7 @@ def _identify(files: ModelFiles) -> str | None:
     name, revision = _name_and_revision(files.path)
     try:
         config = huggingface_hub.hf_hub_download(
-            name, _CONFIG, revision=revision, local_files_only=not files.make
+            name, CONFIG, revision=revision, local_files_only=not files.make
         )
     except errors.LocalEntryNotFoundError as error:
         if not files.make:

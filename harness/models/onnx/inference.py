@@ -123,6 +123,9 @@ class LayoutChooser:
             "no operator chooses a class": labelled
             and "Sigmoid" in ending
             and not ending & {"ArgMax", "TopK"},
+            "it decodes as YOLOX does, which has an objectness": "Exp" in ending
+            and reading.family == "yolov8"
+            and not reading.head.transposed,
             "an operator chooses a class": not labelled and "ArgMax" in ending,
         }
         return [Objection(text, False) for text, applies in doubts.items() if applies]

@@ -89,6 +89,10 @@ def _like_yolov5(reading: Reading, x: Evidence) -> bool:
     return x.has_grids(boxes, (3,)) or (x.has_grids(boxes, (1,)) and x.decodes and "Exp" not in x.ending)
 
 
+def _like_yolov8(reading: Reading, x: Evidence) -> bool:
+    return x.has_grids(reading.head.boxes, (1,)) and "Exp" not in x.ending
+
+
 def _like_yolox(reading: Reading, x: Evidence) -> bool:
     return x.has_grids(reading.head.boxes, (1,)) and ("Exp" in x.ending or not x.decodes)
 
@@ -105,7 +109,7 @@ def _like_rfdetr(reading: Reading, x: Evidence) -> bool:
 
 def _like_rtdetr(reading: Reading, x: Evidence) -> bool:
     if reading.head.label:
-        return reading.layout.normalised or _like_dfine(reading, x)
+        return (reading.layout.normalised and not x.selects) or _like_dfine(reading, x)
     if len(reading.outputs) == 1:
         return not x.is_dense(reading.head.boxes)
     plain_attention = x.operators["Softmax"] > 0 and not x.has_queries
@@ -134,7 +138,7 @@ OWN_SHAPE = (
 BUILT_IN = {
     "deepstream": LayoutFamily(_deepstream, _like_deepstream),
     "yolov5": LayoutFamily(_yolov5, _like_yolov5),
-    "yolov8": LayoutFamily(_yolov8, lambda reading, x: x.has_grids(reading.head.boxes, (1,))),
+    "yolov8": LayoutFamily(_yolov8, _like_yolov8),
     "end2end": LayoutFamily(
         lambda x: _labelled(x, nms=False),
         lambda reading, x: x.selects and not _like_dfine(reading, x),

@@ -100,6 +100,8 @@ def _boxes(boxes: Floats, reading: Reading, size: Size) -> Iterator[Objection]:
             yield Objection(
                 "every box is larger than its distance from the origin, as if it were corners", bool(plain)
             )
+    if len(boxes) >= _ENOUGH_BOXES and np.percentile(centres, 90, axis=0).max() < 0.1:
+        yield Objection("its boxes crowd into the image's top left corner, so they are probably not decoded")
     if np.mean((np.abs(centres - 0.5) > 1).any(axis=1)) > 0.5:
         yield Objection(f"most of its boxes lie far outside its input of {size}")
 

@@ -87,7 +87,9 @@ def test_yolo_folders_may_be_links_or_be_named_directly(yolo, pictures):
     assert_whole(yolo)
     assert_whole({"annotations": yolo / "labels/val", "images": pictures})
     assert_whole({"annotations": yolo / "labels", "images": yolo / "images", "split": "val"})
-    assert_whole({"annotations": yolo / "data.yaml", "images": yolo / "images/val"})
+    shutil.copytree(pictures, yolo / "images/train", ignore=lambda *_: ["again"])
+    for images, split in (("images/val", None), ("images/val", "val"), ("images", None), (".", "val")):
+        assert_whole({"annotations": yolo / "data.yaml", "images": yolo / images, "split": split})
     with pytest.raises(InputError, match=r"no split 'test'; set `dataset.split` to one of: train, val"):
         load({"annotations": yolo / "data.yaml", "split": "test"})
 
@@ -148,6 +150,7 @@ def test_voc_folders_and_splits(voc, pictures):
     )
     (voc / "ImageSets/Main/test.txt").write_text("b\r\n")
     assert_whole(voc)
+    assert_whole(voc.parent)
     assert_whole({"annotations": voc / "Annotations", "images": pictures})
     assert [x.path.name for x in load({"annotations": voc, "split": "test"}).files] == ["b.png"]
     for name in ("train", "valid"):  # As Roboflow has it.

@@ -20,7 +20,7 @@ from harness.support.yaml_text import parse_yaml
 from harness.tasks.boxes.postprocess import Choices, detections_from_outputs, settle
 from harness.tasks.preprocess import ULTRALYTICS, tensor_from_image
 from tests.onnx_models import CELLS, HEIGHT, OBJECTS, WIDTH, constant_export, planted, save
-from tests.real_heads import HEADS, with_head
+from tests.real_heads import HEADS, with_head, yolox_with
 from tests.support import BRIEF, MODERN_AP, cli, run_graph, small_experiment
 
 CORNERS, FRACTIONS = planted("rtdetr deployed")["boxes"], planted("rtdetr")["boxes"]
@@ -217,6 +217,18 @@ def test_a_trained_model_is_read_in_every_exporters_form(form, real_images, shar
         pytest.approx(scores.max(), abs=0.01 if form == "ssd" else 1e-4),
     )
     assert model.head.nms and not model.caveats
+
+
+@pytest.mark.parametrize("decoded", [False, True])
+@pytest.mark.parametrize("classes", [1, 2, 80])
+def test_a_trained_yolox_is_read_with_any_number_of_classes(classes, decoded, shared, tmp_path):
+    image = image_file(shared / "coco/val2017/000000000139.jpg")
+    whole = load_model(ModelFiles(shared / "models/yolox_nano.onnx", layout="yolox"))
+    source = yolox_with(shared / "models/yolox_nano.onnx", classes, decoded)
+    model = load_model(ModelFiles(save(source, tmp_path), images=(image,)))
+    assert (model.preprocess, model.head.classes) == (whole.preprocess, classes)
+    ours, theirs = (found(x, tensor_from_image(read_image(image), whole.preprocess)) for x in (model, whole))
+    np.testing.assert_allclose(ours.boxes[ours.classes == 0], theirs.boxes[theirs.classes == 0], atol=0.01)
 
 
 def test_todays_exports_score_as_their_references_by_path_alone(shared, coco, tmp_path):

@@ -16,6 +16,7 @@ from harness.support.child import run_in_child
 from tests.onnx_models import save, tiny_end2end
 from tests.support import (
     BRIEF,
+    MODERN_AP,
     OTHER_AP,
     SSD_FILES,
     cli,
@@ -120,3 +121,11 @@ def test_real_models_keep_their_scores_in_fp16(tensorrt, coco, tmp_path):
     assert min(rows["fp16_mac_share"]) > 0.5
     for model, ap in rows.select("model", "ap").rows():
         assert ap == pytest.approx(OTHER_AP[model][0], abs=OTHER_AP[model][1])
+
+
+def test_deimv2_keeps_its_score_with_pillows_resize_in_the_kernel(tensorrt, shared, coco, tmp_path):
+    models, sweep = shared / "models/modern/deimv2_atto.onnx", {"backend": "tensorrt", "batch": 2}
+    experiment = {"models": models, "dataset": coco, "sweep": sweep, "build": HASTY, "timing": BRIEF}
+    row = harness.run(experiment, tmp_path, report=False).row(0, named=True)
+    print({key: row[key] for key in ("device", "error", "ap", "gpu_decoded", "build_s", "preprocess_ms")})
+    assert row["ap"] == pytest.approx(MODERN_AP["deimv2_atto"], abs=0.003)
