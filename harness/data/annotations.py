@@ -49,6 +49,8 @@ class Annotations:
     """Categories that have no objects and only group others. Roboflow adds one."""
     folder: Path | None = None
     """From which the images' file names start, if the format says."""
+    by_index: bool = False
+    """The categories have no names, and their ids are a model's class indices."""
 
     def first(self, count: int | None) -> "Annotations":
         images = self.images[:count]

@@ -73,6 +73,8 @@ def match_categories(
         names = coco_names(classes)
     if ids is not None:
         matched = tuple(item if item in categories else None for item in ids)
+    elif annotations.by_index and classes >= len(categories):
+        matched = tuple(index if index in categories else None for index in range(classes))
     elif names is not None:
         matched = tuple(_category_named(name, annotations) for name in names)
     elif classes in (len(categories), len(children := categories.keys() - annotations.parents)):

@@ -17,7 +17,7 @@ from harness.data.names_files import names_in, read_names
 from harness.data.yolo_files import label_file, split_images
 from harness.data.yolo_labels import read_labels
 from harness.support import limits
-from harness.support.console import warn
+from harness.support.console import say, warn
 from harness.support.digests import FILES_AT_ONCE
 from harness.support.errors import InputError
 from harness.support.files import read_text
@@ -38,34 +38,37 @@ def read_yolo(source: DataSource) -> Annotations:
     path, file = source.annotations, _description(source)
     content = _content(file) if file and file.name not in _NAMES_FILES else {}
     names = names_in(content, str(file)) if content else read_names(file) if file else None
-    images: list[Path] = []
-    if file and content:
-        with suppress(InputError) if source.images else nullcontext():
-            images = list(dict.fromkeys(split_images(file, content, source.split or "val")))
-    elif not source.images:
+    if not (content or source.images):
         raise InputError(f"{path}: it has no data.yaml, so the data set needs `images` too")
-    listed = bool(images) and ".txt" in str(content.get(source.split or "val"))
-    if source.images and not (images and all(_is_within(x.parent, source.images) for x in images)):
-        images, listed = [], False
-    folder = path if path.is_dir() else path.parent
-    if source.images:
-        pictures, own = (
-            _part(source.images, source.split),
-            split_folder(folder, source.split or "val") or folder,
-        )
-        if source.split and not images and not _is_of_split(pictures, source.split):
-            raise InputError(f"{pictures}: it has no folder for the split '{source.split}'")
-        images = images or files_below(pictures, IMAGE_SUFFIXES)
-        labels = [label_file(x, own / os.path.relpath(x.parent, pictures)) for x in images]
-    else:
-        labels = list(map(label_file, images))
-    if not images:
+    images: list[Path] = []
+    with suppress(InputError) if source.images else nullcontext():
+        images = list(dict.fromkeys(split_images(file or path, content, source.split or "val")))
+    labels = (
+        _in_folder(source, source.images, images) if source.images else {x: label_file(x) for x in images}
+    )
+    if not labels:
         raise InputError(f"{source.images or file}: it leads to no images")
-    if not any(labels):
-        raise InputError(f"{path}: none of its {len(images)} images, such as {images[0]}, has a label file")
-    if not listed:  # A list may well leave out some of a folder's images.
-        _warn_of_strays(path, labels)
-    return _annotations(source, images, labels, names, _keypoint_values(content))
+    if bare := [image for image, label in labels.items() if not label]:
+        if len(bare) == len(labels):
+            raise InputError(f"{path}: none of its {len(bare)} images, such as {bare[0]}, has a label file")
+        say(f"{path}: {len(bare)} of {len(labels)} images have no label file, and so no objects")
+    if ".txt" not in str(content.get(source.split or "val")):  # A list may well leave images out.
+        _warn_of_strays(path, set(filter(None, labels.values())))
+    annotations = _annotations(source, labels, names, _keypoint_values(content))
+    return replace(annotations, by_index=not names or (bool(content) and content.get("names") is None))
+
+
+def _in_folder(source: DataSource, folder: Path, described: list[Path]) -> dict[Path, Path | None]:
+    """Return each image's label file. The images are those `described`, if they lie in `folder`."""
+    if not folder.is_dir():
+        raise InputError(f"{folder}: the image folder does not exist")
+    home = source.annotations if source.annotations.is_dir() else source.annotations.parent
+    pictures, labels = (split_folder(x, source.split or "val") or x for x in (folder, home))
+    if not (described and all(_is_within(image.parent, folder) for image in described)):
+        if source.split and not _is_of_split(pictures, source.split):
+            raise InputError(f"{folder}: it has no folder for the split '{source.split}'")
+        described = files_below(pictures, IMAGE_SUFFIXES)
+    return {image: label_file(image, labels / os.path.relpath(image.parent, pictures)) for image in described}
 
 
 def _description(source: DataSource) -> Path | None:
@@ -89,13 +92,6 @@ def _content(file: Path) -> Mapping[str, Any]:
     return content
 
 
-def _part(folder: Path, split: str | None) -> Path:
-    """`folder` may be the split's own already."""
-    if not folder.is_dir():
-        raise InputError(f"{folder}: the image folder does not exist")
-    return split_folder(folder, split or "val") or folder
-
-
 def _is_of_split(folder: Path, split: str) -> bool:
     """Its name or its parent's says so, as in images/val2017 and valid/images."""
     return any(part.startswith(SPLIT_SPELLINGS.get(split, split)) for part in folder.parts[-2:])
@@ -106,8 +102,7 @@ def _keypoint_values(content: Mapping[str, Any]) -> int:
     return math.prod(shape) if isinstance(shape, list) and all(isinstance(x, int) for x in shape) else 0
 
 
-def _warn_of_strays(path: Path, labels: Sequence[Path | None]) -> None:
-    used = set(filter(None, labels))
+def _warn_of_strays(path: Path, used: set[Path]) -> None:
     present = (x for folder in {x.parent for x in used} for x in folder.glob("[!.]*.[tT][xX][tT]"))
     if strays := sorted(x for x in present if x not in used and x.name not in _NAMES_FILES):
         warn(f"{path}: {len(strays)} label files, such as {strays[0]}, have no image, and are left out")
@@ -115,16 +110,15 @@ def _warn_of_strays(path: Path, labels: Sequence[Path | None]) -> None:
 
 def _annotations(
     source: DataSource,
-    images: Sequence[Path],
-    labels: Sequence[Path | None],
+    labels: Mapping[Path, Path | None],
     names: Sequence[str] | None,
     keypoint_values: int,
 ) -> Annotations:
-    folder = Path(os.path.commonpath([x.absolute().parent for x in images]))
-    files = [x.absolute().relative_to(folder).as_posix() for x in images]
-    headers = map_in_threads(read_header, images, FILES_AT_ONCE)
+    folder = Path(os.path.commonpath([x.absolute().parent for x in labels]))
+    files = [x.absolute().relative_to(folder).as_posix() for x in labels]
+    headers = map_in_threads(read_header, labels, FILES_AT_ONCE)
     records, boxes, repeats = [], list[dict[str, Any]](), []
-    for image_id, name, header, label in zip(image_ids(files), files, headers, labels, strict=True):
+    for image_id, name, header, label in zip(image_ids(files), files, headers, labels.values(), strict=True):
         width, height = header.stored if source.orientation == "stored" else header.upright
         records.append({"id": image_id, "file_name": name, "width": width, "height": height})
         found = read_labels(label, names, keypoint_values) if label else []

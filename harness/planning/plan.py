@@ -101,6 +101,8 @@ class Planner:
                 self._unavailable[entry.label] = str(error)
                 continue
             except DownloadError as error:
+                if own:
+                    raise
                 warn(f"the trials of {entry.label} will fail: {error}")
                 self._unavailable[entry.label] = str(error)
                 continue

@@ -94,6 +94,16 @@ def test_yolo_folders_may_be_links_or_be_named_directly(yolo, pictures):
         load({"annotations": yolo / "data.yaml", "split": "test"})
 
 
+def test_labels_without_names_go_by_the_models_indices(yolo):
+    (yolo / "data.yaml").unlink()
+    dataset = load({"annotations": yolo / "labels/val", "images": yolo / "images/val"})
+    assert check_model(load_experiment({"models": "shapes-tiny"}).models[0]).categories(dataset) == (
+        0,
+        1,
+        None,
+    )
+
+
 def test_polygons_and_keypoints_give_their_boxes(yolo):
     (yolo / "labels/val/b.txt").write_text("\n1.0\t0.2 0.1 0.3 0.1 0.25 0.3 \n\n")
     assert_whole(yolo)
