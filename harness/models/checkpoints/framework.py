@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +41,11 @@ def export_module(module: Any, shape: tuple[int, int, int], target: Path, output
 
     example = torch.rand(1, *shape, generator=torch.Generator().manual_seed(0))
     names = {"input_names": ["images"], "output_names": outputs}
-    torch.onnx.export(module.eval(), (example,), str(target), opset_version=OPSET, dynamo=False, **names)
+    export = partial(torch.onnx.export, module.eval(), (example,), str(target), **names)
+    try:
+        export(opset_version=OPSET, dynamo=False)
+    except torch.onnx.OnnxExporterError:  # The newer exporter is slower and stricter, but has more operators.
+        export(dynamo=True)
 
 
 def parameter_count(module: Any) -> int:

@@ -1,7 +1,11 @@
 """The detectors of transformers, from the Hugging Face Hub or from a folder."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+import numpy as np
+import PIL.Image
 
 from harness.data.download import DownloadError
 from harness.models.checkpoints.framework import Facts, Framework, export_module, parameter_count
@@ -11,7 +15,7 @@ from harness.models.onnx.layouts import OWN_SHAPE
 from harness.support.digests import file_digests
 from harness.support.errors import InputError
 from harness.support.files import content_key
-from harness.tasks.preprocess import Preprocess, Size
+from harness.tasks.preprocess import Preprocess, Size, tensor_from_image
 
 HUB = "hf:"
 CONFIG = "config.json"
@@ -85,6 +89,7 @@ def _export(files: ModelFiles, key: str | None, target: Path) -> Facts:
     export_module(detector, (3, height, width), target, ["logits", "pred_boxes"])
     softmax = columns > config.num_labels or not getattr(config, "use_focal_loss", True)
     names = tuple(str(config.id2label.get(index, "")) for index in range(columns - softmax))
+    preprocess, same = _preprocess(processor)
     layout = Layout(
         ("pred_boxes", 0),
         ("logits", 0),
@@ -93,10 +98,12 @@ def _export(files: ModelFiles, key: str | None, target: Path) -> Facts:
         activation="softmax" if softmax else "sigmoid",
         nms=False,
         multi_label=not softmax,
-        preprocess=_preprocess(processor),
+        preprocess=preprocess,
     )
-    bilinear = processor.resample == 2
-    caveats = (*[OWN_SHAPE] * (not fixed), *["its authors' resize is not bilinear"] * (not bilinear))
+    caveats = (
+        *[OWN_SHAPE] * (not fixed),
+        *["its image processor gives other pixels than harness can"] * (not same),
+    )
     unnamed = all(name == f"LABEL_{index}" for index, name in enumerate(names))
     return Facts(parameter_count(model), None if unnamed else names, layout, own if fixed else None, caveats)
 
@@ -111,10 +118,25 @@ def _own_size(processor: Any) -> tuple[Size, bool]:
     return Size(size["shortest_edge"], size["shortest_edge"]), False
 
 
-def _preprocess(processor: Any) -> Preprocess:
+def _preprocess(processor: Any) -> tuple[Preprocess, bool]:
+    """Return the nearest to what the processor does, and whether it is the same.
+
+    Its settings do not say whether it antialiases, so it is tried on noise.
+    """
     mean, std = (processor.image_mean, processor.image_std) if processor.do_normalize else (0, 1)
     scale = processor.rescale_factor if processor.do_rescale else 1
-    return Preprocess(interpolation="pillow", scale=scale, mean=mean, std=std)
+    noise, side = np.random.default_rng(0).integers(0, 256, (100, 100, 3), np.uint8), 32
+    size = {"height": side, "width": side}
+    theirs = processor(PIL.Image.fromarray(noise), size=size, do_pad=False, return_tensors="pt")[
+        "pixel_values"
+    ]
+
+    def levels_off(ours: Preprocess) -> float:
+        return float(np.abs(tensor_from_image(noise, ours) - theirs[0].numpy()).mean() * max(ours.divisors))
+
+    pillow = Preprocess(side, side, interpolation="pillow", scale=scale, mean=mean, std=std)
+    nearest = min(pillow, replace(pillow, interpolation="opencv"), key=levels_off)
+    return nearest, levels_off(nearest) < 1
 
 
 TRANSFORMERS = Framework(

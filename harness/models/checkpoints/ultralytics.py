@@ -24,11 +24,12 @@ def _export(files: ModelFiles, key: str | None, target: Path) -> Facts:
     source = Path(shutil.copyfile(files.path, target.with_suffix(".pt")))
     try:
         model = YOLO(source)
-    except (KeyError, AttributeError, TypeError, ModuleNotFoundError) as error:
+    except (KeyError, AttributeError, TypeError, ModuleNotFoundError, OSError, RuntimeError) as error:
+        cause = str(error).replace(str(source), "it").partition("\n")[0][:300]
         raise InputError(
-            f"{files.path}: Ultralytics cannot load it ({type(error).__name__}: {str(error)[:300]}). "
-            "For weights alone, give a `module` that loads them. Export another project's checkpoint to ONNX "
-            "with that project"
+            f"{files.path}: Ultralytics cannot load it ({type(error).__name__}: {cause}). "
+            "It may be cut short. For weights alone, give a `module` that loads them; export another "
+            "project's checkpoint to ONNX with that project"
         ) from None
     side = model.overrides.get("imgsz", 640)
     trained = Size(side, side) if isinstance(side, int) else Size(side[-1], side[0])

@@ -25,7 +25,7 @@ def table_shape(shape: Dims) -> Dims:
 def single(evidence: Evidence, **fields: Any) -> list[Layout]:
     """One table with the boxes and then the scores. Of equal tables YOLOv9's main head is the last."""
     shapes = {name: shape for name, shape in evidence.outputs.items() if len(shape) == 2}
-    if not shapes or pairs(evidence) or triples(evidence):
+    if not shapes:
         return []
     name = [name for name, shape in shapes.items() if shape == next(iter(shapes.values()))][-1]
     columns = {"boxes": 0, "scores": 4, **fields}
@@ -57,6 +57,11 @@ def triples(evidence: Evidence, third: str = "label", **fields: Any) -> list[Lay
             rest: dict[str, Any] = {third: (other, 0), "transposed": transposed, **fields}
             found.append(Layout((boxes, 0), (scores, 0), **rest))
     return found
+
+
+def paired_outputs(evidence: Evidence) -> set[int | str]:
+    """Return those that seem to belong together, so that none of them is a whole table."""
+    return {name for layout in (*pairs(evidence), *triples(evidence)) for name, _ in layout.places.values()}
 
 
 def varied(layouts: Iterable[Layout], **choices: Sequence[Any]) -> list[Layout]:

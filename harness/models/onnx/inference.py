@@ -8,7 +8,7 @@ from typing import NamedTuple
 import yaml
 
 from harness.models.layout import Layout
-from harness.models.onnx.arrangements import every_layout
+from harness.models.onnx.arrangements import every_layout, paired_outputs
 from harness.models.onnx.evidence import MOST_QUERIES, Evidence
 from harness.models.onnx.fitting import Reading, fit
 from harness.models.onnx.layouts import BUILT_IN
@@ -32,6 +32,7 @@ class LayoutChooser:
     def __init__(self, evidence: Evidence, judge: Judge, classes: int | None, likely: str | None) -> None:
         """`classes` is how many the model is said to have, and `likely` a family that wins a tie."""
         self._evidence, self._judge, self._classes, self._likely = evidence, judge, classes, likely
+        self._paired = paired_outputs(evidence)
 
     def choose(self, given: str | Layout | None, check: bool) -> tuple[Reading, str | None]:
         """Return the reading, and a warning if the values speak against one that was given or declared.
@@ -115,7 +116,10 @@ class LayoutChooser:
             return boxes > MOST_QUERIES and self._evidence.is_dense(boxes)
 
         candidates = self._judged([x for x in readings if x.layout.nms or not needs_nms(x.head.boxes)])
-        return self._best([x for x in candidates if not x.fault])
+        return self._best([x for x in candidates if not (x.fault or self._is_partial(x.reading))])
+
+    def _is_partial(self, reading: Reading) -> bool:
+        return len(reading.outputs) == 1 and reading.outputs[0] in self._paired
 
     def _doubts(self, reading: Reading) -> list[Objection]:
         ending, labelled = self._evidence.ending, bool(reading.head.label)
@@ -126,6 +130,7 @@ class LayoutChooser:
             "it decodes as YOLOX does, which has an objectness": "Exp" in ending
             and reading.family == "yolov8"
             and not reading.head.transposed,
+            "it reads only one of the outputs that belong together": self._is_partial(reading),
             "an operator chooses a class": not labelled and "ArgMax" in ending,
         }
         return [Objection(text, False) for text, applies in doubts.items() if applies]

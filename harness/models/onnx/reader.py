@@ -32,7 +32,7 @@ from harness.support.limits import (
 )
 from harness.tasks.preprocess import Size
 
-_HALVES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
+_OTHER_FLOATS = (TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE)
 _STANDARD = ("", "ai.onnx")
 _OTHER_CONSTANTS = ("sparse_value", "value_string", "value_strings")
 _Callee = tuple[str, str, str]
@@ -205,7 +205,7 @@ def _array(tensor: TensorProto) -> NDArray[Any]:
     except (ValueError, OSError, onnx.checker.ValidationError) as error:
         cause = str(error).partition(" Failed to reshape")[0]
         raise InputError(f"the tensor '{tensor.name}' is damaged or cut short: {cause}") from None
-    return array.astype(np.float32) if tensor.data_type in _HALVES else array
+    return array.astype(np.float32) if tensor.data_type in _OTHER_FLOATS else array
 
 
 def _side_input(graph: StaticGraph, item: onnx.ValueInfoProto, size: Size) -> str:
@@ -222,7 +222,9 @@ def _side_input(graph: StaticGraph, item: onnx.ValueInfoProto, size: Size) -> st
         raise InputError(f"its input '{item.name}' is not an image, a pixel_mask or orig_target_sizes")
     if kind not in helper.get_all_tensor_dtypes():
         raise InputError(f"its input '{item.name}' has the unknown type {kind}")
-    single = graph.constant(values, np.float32 if kind in _HALVES else helper.tensor_dtype_to_np_dtype(kind))
+    single = graph.constant(
+        values, np.float32 if kind in _OTHER_FLOATS else helper.tensor_dtype_to_np_dtype(kind)
+    )
     batch = graph.add("Gather", graph.add("Shape", INPUT), graph.integers([0]))
     return graph.add("Expand", single, graph.add("Concat", batch, graph.integers(values.shape[1:]), axis=0))
 
@@ -282,18 +284,27 @@ def _constant(graph: StaticGraph, attributes: dict[str, Any]) -> str:
     return graph.constant(value, np.int64 if key.startswith("value_int") else np.float32)
 
 
+def _is_decoding(factor: NDArray[Any]) -> bool:
+    """D-FINE averages its bins with a vector, and DeepStream-Yolo makes corners with a matrix.
+
+    As a MatMul, either would count as weights, and take the decoding before it out of FP32.
+    """
+    return factor.ndim == 1 or factor.shape == (4, 4)
+
+
 def _apply(
     graph: StaticGraph, node: onnx.NodeProto, inputs: list[str], attributes: dict[str, Any]
 ) -> Sequence[str]:
     if node.op_type == "Dropout":
         return inputs[:1]
-    if node.op_type == "MatMul" and np.shape(graph.values.get(inputs[1], ())) == (4, 4):
-        # DeepStream-Yolo turns centres into corners so. As weights, it would take the decoding out of FP32.
-        terms = graph.add("Mul", graph.add("Unsqueeze", inputs[0], graph.integers([-1])), inputs[1])
-        return graph.apply("ReduceSum", [terms, graph.integers([-2])], {"keepdims": 0}, node.output)
+    if node.op_type == "MatMul" and inputs[1] in graph.values and _is_decoding(graph.values[inputs[1]]):
+        rank = graph.values[inputs[1]].ndim
+        rows = graph.add("Unsqueeze", inputs[0], graph.integers([-1])) if rank == 2 else inputs[0]
+        terms = graph.add("Mul", rows, inputs[1])
+        return graph.apply("ReduceSum", [terms, graph.integers([-rank])], {"keepdims": 0}, node.output)
     if node.op_type == "CastLike":
         return [graph.add("Cast", inputs[0], to=graph.element_type(inputs[1]))]
-    if node.op_type == "Cast" and attributes.get("to") in _HALVES:
+    if node.op_type == "Cast" and attributes.get("to") in _OTHER_FLOATS:
         attributes["to"] = TensorProto.FLOAT
     if isinstance(attributes.get("value"), TensorProto):
         attributes["value"] = numpy_helper.from_array(_array(attributes["value"]))

@@ -67,6 +67,12 @@ def assert_planted(model, nms):
         (planted("rtdetr labels"), {"head": "RTDETRDecoder"}, False, "stretched.*centres"),
         (planted("rtdetr scores"), {}, False, "stretched.*centres"),
         ({"dets": FRACTIONS, "labels": LOGITS}, {}, False, "123.675.*Pillow"),
+        (
+            {**planted("yolov8"), "boxes": dense(LOGITS[:, :4]).T, "scores": dense(LOGITS).T},
+            {},
+            True,
+            "letterboxed",
+        ),
         ({"y": planted("yolov8")["output0"].T}, {}, True, "letterboxed"),
         ({"aux": planted("yolov8")["output0"] / 2, **planted("yolov8")}, {}, True, "letterboxed"),
         ({"y": dense(np.hstack([CENTRES, BEST, LABELS]))}, {}, True, "letterboxed"),

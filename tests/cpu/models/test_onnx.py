@@ -227,6 +227,20 @@ def test_decoding_stays_in_fp32(tmp_path):
     np.testing.assert_allclose(full[2:], original.run(None, {"x": IMAGES[2:]})[0], atol=1e-3)
 
 
+def test_products_that_only_decode_are_batched_and_stay_in_fp32(tmp_path):
+    """D-FINE's with a vector, and DeepStream-Yolo's with a matrix. Deformable DETR's export has doubles."""
+    body = POOLED.format("x").replace("y =", "t =") + " g = Gather<axis=2>(t, picks) d = Cast<to=11>(g)"
+    body += " f = Cast<to=1>(d) v = MatMul(f, bins) m = MatMul(v, turn) s = Gather<axis=2>(t, two)"
+    rng, picks = np.random.default_rng(0), np.arange(12).reshape(4, 3) % 6
+    constants = {"picks": picks, "bins": rng.random(3), "turn": rng.random((4, 4)), "two": [4, 5]}
+    model = load(
+        parse(body + " y = Concat<axis=2>(m, s)", **constants, **POOLED_CONSTANTS), tmp_path, layout="end2end"
+    )
+    original = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"x": IMAGES[2:]})[0]
+    np.testing.assert_allclose(run_graph(model.graph, IMAGES)[0][2:], original, atol=1e-5)
+    assert not {"MatMul", "Cast"} & {node.op_type for node in model.graph.graph.node}
+
+
 def test_fp16_exports_and_external_data_load(tmp_path):
     source = parse(POOLED.format("x"), **POOLED_CONSTANTS)
     (expected,) = run_graph(load(source, tmp_path, layout="end2end").graph, IMAGES)
