@@ -13,7 +13,7 @@ from harness.passes.int8.quantise import Int8Options, quantise
 from harness.passes.precisions import graph_at_precision
 from harness.tasks.boxes.head import Thresholds
 from tests.onnx_models import save, tiny_end2end
-from tests.support import SSD_FILES, every_layer_cfg, scenes_for_calibration
+from tests.support import MODERN_AP, SSD_FILES, every_layer_cfg, scenes_for_calibration
 
 pytest.importorskip("tensorrt_rtx", reason="needs TensorRT-RTX")
 PLATFORM = Platform("tensorrt-rtx", "cuda_events", "none", {"compute_capability": "8.9"}, True)
@@ -54,6 +54,13 @@ def test_the_embedded_model_builds(precision, profile):
 )
 def test_each_family_builds(name, shared):
     assert engine_size(ModelFiles(shared / f"{name}.cfg"), "fp16", Profile(1, 2, 4)) > 600_000
+
+
+@pytest.mark.parametrize("name", MODERN_AP)
+def test_todays_exports_build(name, shared):
+    assert (
+        engine_size(ModelFiles(shared / f"models/modern/{name}.onnx"), "fp16", Profile(1, 2, 2)) > 1_000_000
+    )
 
 
 @pytest.mark.parametrize("name", ["yolox-nano", "ssd-mobilenet-v1"])
