@@ -6,12 +6,13 @@ from functools import cached_property
 from pathlib import Path
 
 from harness.data.annotations import Annotations
-from harness.data.folders import IMAGE_SUFFIXES, files_below
 from harness.data.images import ImageFile, image_file
 from harness.data.locating import locate_images
 from harness.support.digests import file_digests
 from harness.support.errors import InputError
 from harness.support.files import as_stored, read_text, user_path
+
+_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,8 @@ class CalibrationImages:
 
 def find_calibration_images(source: Path, count: int) -> CalibrationImages:
     if source.is_dir():
-        paths = files_below(source, IMAGE_SUFFIXES)
+        found = (path for path in source.rglob("*") if path.suffix.lower() in _SUFFIXES)
+        paths = sorted(path for path in found if not any(x[0] == "." for x in path.relative_to(source).parts))
     elif source.exists():
         lines = (line.strip() for line in read_text(source).splitlines())
         paths = [_listed(source, line) for line in lines if line and not line.startswith("#")]
