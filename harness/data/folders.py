@@ -11,7 +11,7 @@ IMAGE_SUFFIXES = (
     ".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm", ".mpo", ".avif",
     ".jp2", ".heic", ".dng",
 )  # fmt: skip
-SPLIT_SPELLINGS = dict.fromkeys(("val", "valid", "validation"), ("val", "valid", "validation"))
+_VALIDATION = ("val", "valid", "validation")
 
 
 def files_below(folder: Path, suffixes: Collection[str]) -> list[Path]:
@@ -31,8 +31,13 @@ def files_below(folder: Path, suffixes: Collection[str]) -> list[Path]:
     return sorted(found)
 
 
+def split_spellings(split: str) -> tuple[str, ...]:
+    """Return the names that a split may go by, with the given one first."""
+    return (split, *_VALIDATION) if split in _VALIDATION else (split,)
+
+
 def split_folder(parent: Path, split: str) -> Path | None:
-    folders = (parent / name for name in (split, *SPLIT_SPELLINGS.get(split, ())))
+    folders = (parent / name for name in split_spellings(split))
     return next(filter(os.path.isdir, folders), None)
 
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 from google.protobuf import descriptor_pb2, message_factory, text_format
 
@@ -26,9 +26,13 @@ def read_names(path: Path) -> tuple[str, ...]:
     return tuple(line.strip() for line in text.strip().splitlines())
 
 
+def is_data_yaml(content: object) -> TypeGuard[Mapping[str, Any]]:
+    return isinstance(content, Mapping) and bool(content.keys() & {"names", "nc"})
+
+
 def names_in(content: object, origin: str) -> tuple[str, ...]:
     """Return those under a data.yaml's `names`, or those that make up the whole file."""
-    if not (isinstance(content, Mapping) and content.keys() & {"names", "nc"}):
+    if not is_data_yaml(content):
         return names_from_value(content, origin)
     count = str(content.get("nc") or "")
     if content.get("names") is None and count.isdecimal() and len(count) < 6:

@@ -8,7 +8,7 @@ from pathlib import Path, PureWindowsPath
 
 from harness.data.annotations import Annotations, DataSource
 from harness.data.coco import annotations_from_coco
-from harness.data.folders import IMAGE_SUFFIXES, SPLIT_SPELLINGS, files_below, image_ids, split_folder
+from harness.data.folders import IMAGE_SUFFIXES, files_below, image_ids, split_folder, split_spellings
 from harness.data.names_files import read_names
 from harness.data.voc_labels import VocFile, read_voc_file
 from harness.support.console import say, warn
@@ -33,8 +33,6 @@ def read_voc(source: DataSource) -> Annotations:
         raise InputError(f"{folder}: it has no XML files")
     pictures = source.images or _child(root, "jpegimages", "images") or folder
     pictures = pictures if listed or not source.split else split_folder(pictures, source.split) or pictures
-    if not source.images and not pictures.is_dir():
-        raise InputError(f"{given}: the data set needs `images` too")
     present = defaultdict[str, list[Path]](list)
     for path in files_below(pictures, IMAGE_SUFFIXES) if pictures.is_dir() else ():
         present[path.stem].append(path.relative_to(pictures))
@@ -79,7 +77,7 @@ def _split(root: Path, folder: Path, split: str | None, whole: bool) -> tuple[li
     lists = {x.stem: x for x in sorted((root / "ImageSets" / "Main").glob("*.txt")) if split or not whole}
     wanted = split or "val"
     general = [name for name in lists if "_" not in name]  # The others are for one class each.
-    chosen = [name for name in (wanted, *SPLIT_SPELLINGS.get(wanted, ())) if name in lists]
+    chosen = [name for name in split_spellings(wanted) if name in lists]
     if chosen := chosen or (general if len(general) == 1 and not split else []):
         return _listed(lists[chosen[0]], folder), folder, True
     if part := split_folder(folder, wanted):

@@ -11,9 +11,9 @@ from typing import Any
 
 from harness.data.annotations import Annotations, DataSource
 from harness.data.coco import annotations_from_coco
-from harness.data.folders import IMAGE_SUFFIXES, SPLIT_SPELLINGS, files_below, image_ids, split_folder
+from harness.data.folders import IMAGE_SUFFIXES, files_below, image_ids, split_folder, split_spellings
 from harness.data.headers import read_header
-from harness.data.names_files import names_in, read_names
+from harness.data.names_files import is_data_yaml, names_in, read_names
 from harness.data.yolo_files import label_file, split_images
 from harness.data.yolo_labels import read_labels
 from harness.support import limits
@@ -87,14 +87,14 @@ def _is_within(path: Path, folder: Path) -> bool:
 
 def _content(file: Path) -> Mapping[str, Any]:
     content = parse_yaml(read_text(file, limits.YAML_BYTES), str(file), booleans=False)
-    if not (isinstance(content, dict) and content.keys() & {"names", "nc"}):
+    if not is_data_yaml(content):
         raise InputError(f"{file}: not a YOLO data.yaml: it has neither `names` nor `nc`")
     return content
 
 
 def _is_of_split(folder: Path, split: str) -> bool:
     """Its name or its parent's says so, as in images/val2017 and valid/images."""
-    return any(part.startswith(SPLIT_SPELLINGS.get(split, split)) for part in folder.parts[-2:])
+    return any(part.startswith(split_spellings(split)) for part in folder.parts[-2:])
 
 
 def _keypoint_values(content: Mapping[str, Any]) -> int:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from harness.data.folders import IMAGE_SUFFIXES, SPLIT_SPELLINGS, files_below
+from harness.data.folders import IMAGE_SUFFIXES, files_below, split_spellings
 from harness.support.console import warn
 from harness.support.errors import InputError
 from harness.support.files import as_stored, read_text, user_path
@@ -15,7 +15,7 @@ _OTHER_KEYS = ("path", "names", "nc", "download", "kpt_shape", "flip_idx", "chan
 
 def split_images(file: Path, content: Mapping[str, object], split: str) -> list[Path]:
     """A split is folders of images, or files that list them."""
-    keys = [key for key in (split, *SPLIT_SPELLINGS.get(split, ())) if content.get(key)]
+    keys = [key for key in split_spellings(split) if content.get(key)]
     if not keys or split in _OTHER_KEYS:
         others = [
             str(key)

@@ -5,13 +5,13 @@ from typing import Any
 from harness.experiment.schema import SHIPPED, Experiment
 from harness.models import zoo
 from harness.passes.precisions import SPELLINGS
+from harness.tasks import preprocess_words
 
 Schema = dict[str, Any]
 _QUOTED = {"type": "string", "pattern": r"^\s*[-+]?[0-9_.]+([eE][-+]?[0-9]+)?\s*$"}
 _SPELLINGS = {
     **SPELLINGS,
-    "gray": "grey",
-    "center": "centre",
+    **preprocess_words.SPELLINGS,
     "min-max": "minmax",
     "min_max": "minmax",
 }

@@ -22,7 +22,7 @@ from harness.experiment.fields import (
 from harness.experiment.layout_entry import LayoutEntry
 from harness.experiment.preprocess_entry import PreprocessEntry
 from harness.models import zoo
-from harness.models.checkpoints.transformers import HUB, is_on_hub
+from harness.models.checkpoints.transformers import HUB, is_on_hub, name_and_revision
 from harness.models.model import Dialect
 from harness.support.errors import suggest
 from harness.support.yaml_text import as_written
@@ -73,7 +73,7 @@ class ModelEntry(Settings):
             return self.name or str(self.module).rpartition(":")[2]
         path = Path(self.path or "")
         if is_on_hub(path):
-            return Path(str(path).removeprefix(HUB).partition("@")[0]).name
+            return Path(name_and_revision(path)[0]).name
         return path.name if os.path.isdir(path) else path.stem  # noqa: PTH112
 
     @property

@@ -26,7 +26,7 @@ def is_on_hub(path: Path) -> bool:
     return str(path).startswith(HUB)
 
 
-def _name_and_revision(path: Path) -> tuple[str, str | None]:
+def name_and_revision(path: Path) -> tuple[str, str | None]:
     name, _, revision = path.as_posix().removeprefix(HUB).partition("@")
     return name, revision or None
 
@@ -41,7 +41,7 @@ def _identify(files: ModelFiles) -> str | None:
     import huggingface_hub
     from huggingface_hub import errors
 
-    name, revision = _name_and_revision(files.path)
+    name, revision = name_and_revision(files.path)
     try:
         config = huggingface_hub.hf_hub_download(
             name, CONFIG, revision=revision, local_files_only=not files.make
@@ -63,7 +63,7 @@ def _export(files: ModelFiles, key: str | None, target: Path) -> Facts:
     import transformers
 
     source, revision = (
-        (_name_and_revision(files.path)[0], key) if is_on_hub(files.path) else (files.path, None)
+        (name_and_revision(files.path)[0], key) if is_on_hub(files.path) else (files.path, None)
     )
     options = {"revision": revision, "trust_remote_code": False}
     processor = transformers.AutoImageProcessor.from_pretrained(source, **options)

@@ -8,7 +8,7 @@ from pathlib import Path
 from harness.graph.builder import OPSET
 from harness.models.checkpoints.framework import Facts, Framework, parameter_count
 from harness.models.model import ModelFiles
-from harness.models.reading import naming_file, read_model_file, size_advice
+from harness.models.reading import naming_file, read_model_file, rounded_up, size_advice
 from harness.support.errors import InputError
 from harness.tasks.preprocess import Size
 
@@ -34,7 +34,7 @@ def _export(files: ModelFiles, key: str | None, target: Path) -> Facts:
     side = model.overrides.get("imgsz", 640)
     trained = Size(side, side) if isinstance(side, int) else Size(side[-1], side[0])
     stride = int(max(getattr(model.model, "stride", [32])))
-    if files.size and (files.size.width % stride or files.size.height % stride):
+    if files.size and rounded_up(files.size, stride) != files.size:
         with naming_file(files.path):
             raise InputError(size_advice(files.size, stride))
     params = parameter_count(copy.deepcopy(model.model).fuse(verbose=False))

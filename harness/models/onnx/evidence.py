@@ -116,7 +116,7 @@ def _choices(graph: StaticGraph, ending: Sequence[Node]) -> int | None:
     for node in ending:
         if node.operator == "ArgMax" and (shape := graph.known_shape(node.inputs[0])):
             counts.add(shape[node.attributes.get("axis", 0)])
-        elif node.operator in ("TopK", "Cast") and (node.operator == "TopK" or node.inputs[0] in indices):
+        elif node.operator == "TopK" or (node.operator == "Cast" and node.inputs[0] in indices):
             indices.add(node.outputs[-1])
         elif node.operator in ("Div", "Mod") and node.inputs[0] in indices and node.inputs[1] in graph.values:
             counts.update(graph.values[node.inputs[1]].ravel()[:2].tolist())

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import cast
 
 import numpy as np
 import onnx
@@ -55,7 +54,7 @@ def model_from_onnx(files: ModelFiles) -> Model:
                 f"it was exported for the task '{evidence.task}', and only detectors are supported"
             )
         tables, reading, doubt = _read(traced, files)
-        head, layout = reading.head, cast(Layout, files.layout) if _has_levels(files) else reading.layout
+        head, layout = reading.head, files.layout if isinstance(files.layout, Layout) else reading.layout
         require_within("it has", head.classes or len(names or ()), MAX_CLASSES, "classes")
         if names and head.classes not in (None, len(names)):
             raise InputError(
@@ -152,10 +151,6 @@ def _preprocess(usual: Preprocess, traced: _Traced) -> Preprocess:
     preprocess = replace(usual, **traced.evidence.size._asdict(), channels=traced.export.channels)
     raw = replace(preprocess, offsets=(0.0, 0.0, 0.0), divisors=(1.0, 1.0, 1.0))
     return raw if traced.export.raw_pixels else preprocess
-
-
-def _has_levels(files: ModelFiles) -> bool:
-    return isinstance(files.layout, Layout) and bool(files.layout.strides)
 
 
 def _read(traced: _Traced, files: ModelFiles) -> tuple[Mapping[str, str], Reading, str | None]:
