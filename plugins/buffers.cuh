@@ -2,19 +2,16 @@
 //
 // The host sets INPUTS, OUTPUTS, WORKSPACE_BYTES (for one image) and Input (float or Half).
 #pragma once
+#include "ptx.cuh"
 
 constexpr int WARP = 32;
 constexpr unsigned ALL_LANES = 0xffffffffu;
 
-// Storage only: all arithmetic is in float. Defined here so that NVRTC needs no CUDA headers.
+// Storage only: all arithmetic is in float.
 struct Half {
     unsigned short bits;
 
-    __device__ operator float() const {
-        float value;
-        asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
-        return value;
-    }
+    __device__ operator float() const { return float_from_half(bits); }
 };
 
 struct Buffers {

@@ -9,8 +9,25 @@ using Key = unsigned long long;
 
 constexpr int SCAN_THREADS = 256;
 
+constexpr int SHORTLIST = 4096;
+
+struct alignas(4) Span {
+    short first, end;
+};
+
+// The best candidates, which shortlist.cuh thins out.
+struct Shortlist {
+    unsigned size, left;  // How many are listed, and how many others there are.
+    Key ceiling;          // The others do not exceed this.
+    Key keys[SHORTLIST];
+    float4 boxes[SHORTLIST];
+    Span spans[SHORTLIST];  // Where in the list a candidate's rivals can be.
+    short rivals[SHORTLIST];
+};
+
 struct Workspace {
     unsigned count;
+    Shortlist shortlist;
     float4 boxes[BOXES];  // Corners, for plugins that decode them.
     float4 kept_boxes[MAX_DETECTIONS];
     Key kept_keys[MAX_DETECTIONS];

@@ -28,11 +28,24 @@ struct Pending {
     }
 };
 
-// Return a key with half a chunk to a whole chunk of pending keys at or above it. There must be more than a
-// chunk. One histogram usually finds it; a crowded bin, as from equal scores, is split by further ones.
-__device__ inline Key find_floor(const Pending& pending) {
-    __shared__ unsigned bins[SELECT_THREADS], warp_totals[WARP];
+__device__ inline Pending all_pending(Key* keys, unsigned stored, unsigned count) {
+    return {keys, stored, count, score_bits(__uint_as_float(0x7f800000u))};
+}
+
+// A whole block calls this, with a barrier between one call and the next. The sum includes the thread's own.
+__device__ inline unsigned block_prefix_sum(unsigned value) {
+    __shared__ unsigned warp_totals[WARP];
     const int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
+    const unsigned total = warp_prefix_sum(value);
+    if (lane == WARP - 1) warp_totals[warp] = total;
+    __syncthreads();
+    return total + __shfl_sync(ALL_LANES, warp_prefix_sum(warp_totals[lane]) - warp_totals[lane], warp);
+}
+
+// Return a key with from half of `most` to `most` pending keys at or above it. There must be more than that.
+// One histogram usually finds it; a crowded bin, as from equal scores, is split by further ones.
+__device__ inline Key find_floor(const Pending& pending, unsigned most) {
+    __shared__ unsigned bins[SELECT_THREADS];
     Key low = score_bits(SCORE_THRESHOLD), high = pending.ceiling;
     for (unsigned taken = 0;;) {
         const int shift = max(0, 64 - __clzll(high - low) - 10);
@@ -40,15 +53,12 @@ __device__ inline Key find_floor(const Pending& pending) {
         __syncthreads();
         pending.for_each(low, high, [&](Key key) { atomicAdd(&bins[(high - key) >> shift], 1); });
         __syncthreads();
-        unsigned total = warp_prefix_sum(bins[threadIdx.x]);
-        if (lane == WARP - 1) warp_totals[warp] = total;
-        __syncthreads();
-        total += taken + __shfl_sync(ALL_LANES, warp_prefix_sum(warp_totals[lane]) - warp_totals[lane], warp);
+        const unsigned total = taken + block_prefix_sum(bins[threadIdx.x]);
         bins[threadIdx.x] = total;
-        const int fitting = __syncthreads_count(total <= SELECT_THREADS);
+        const int fitting = __syncthreads_count(total <= most);
         if (fitting) taken = bins[fitting - 1];
         high -= Key(fitting) << shift;
-        if (taken >= SELECT_THREADS / 2) return high + 1;
+        if (taken >= most / 2) return high + 1;
         low = high - min(high - low, (1ull << shift) - 1);
         __syncthreads();
     }
@@ -75,18 +85,24 @@ __device__ inline Key sort_keys(Key key, int count, Key* scratch) {
     return key;
 }
 
-// Take the best pending keys. Thread i gets the i-th best, or 0 if they are fewer; `count` says how many.
-__device__ inline Key take_chunk(Pending& pending, int& count) {
-    __shared__ Key chunk[SELECT_THREADS];
+// Move the best pending keys into shared memory, in no order, and return how many they are.
+template <int MOST>
+__device__ inline int take_best(Pending& pending, Key (&best)[MOST]) {
     __shared__ unsigned size;
     if (threadIdx.x == 0) size = 0;
     __syncthreads();
-    const Key floor = pending.count > SELECT_THREADS ? find_floor(pending) : 0;
-    pending.for_each(floor, pending.ceiling, [&](Key key) { chunk[atomicAdd(&size, 1)] = key; });
+    const Key floor = pending.count > MOST ? find_floor(pending, MOST) : 0;
+    pending.for_each(floor, pending.ceiling, [&](Key key) { best[atomicAdd(&size, 1)] = key; });
     __syncthreads();
-    count = size;
-    pending.count -= count;
+    pending.count -= size;
     pending.ceiling = floor - 1;
+    return size;
+}
+
+// Take the best pending keys. Thread i gets the i-th best, or 0 if they are fewer; `count` says how many.
+__device__ inline Key take_chunk(Pending& pending, int& count) {
+    __shared__ Key chunk[SELECT_THREADS];
+    count = take_best(pending, chunk);
     return sort_keys(threadIdx.x < count ? chunk[threadIdx.x] : 0, count, chunk);
 }
 

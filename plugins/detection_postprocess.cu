@@ -24,8 +24,7 @@ KERNEL(scan, SCAN_THREADS) {
 }
 
 KERNEL(select_boxes, SELECT_THREADS) {
-    Workspace& work = buffers.workspace<Workspace>();
-    const Kept kept = select_detections(work, [&](unsigned box) { return work.boxes[box]; });
+    const Kept kept = select_detections(buffers);
 
     constexpr int ROWS = MAX_DETECTIONS * CLASSES_PER_DETECTION;
     auto write = [&](int row, int detection, Key key) {

@@ -3,28 +3,9 @@
 // Only the best candidates can reach the output, so the block takes the best thousand or so, walks those in
 // order, and comes back for more until the output is full or none are left.
 //
-// The host sets IOU_THRESHOLD, DIOU, DIOU_BETA, CLASS_AGNOSTIC and CLASS_LIMIT (0 for none).
+// The host sets CLASS_LIMIT and CANDIDATE_LIMIT (0 for none), and SHORTLISTED if shortlist.cuh's kernels have run.
 #pragma once
-#include "chunks.cuh"
-
-__device__ inline bool overlaps(float4 a, float4 b) {
-    float width = fminf(a.z, b.z) - fmaxf(a.x, b.x), height = fminf(a.w, b.w) - fmaxf(a.y, b.y);
-    if (width <= 0 || height <= 0) return false;
-    float common = width * height;
-    float iou = common / ((a.z - a.x) * (a.w - a.y) + (b.z - b.x) * (b.w - b.y) - common);
-    if (!DIOU || !(iou > IOU_THRESHOLD)) return iou > IOU_THRESHOLD;
-
-    float dx = ((a.x + a.z) - (b.x + b.z)) * 0.5f, dy = ((a.y + a.w) - (b.y + b.w)) * 0.5f;
-    float span_x = fmaxf(a.z, b.z) - fminf(a.x, b.x), span_y = fmaxf(a.w, b.w) - fminf(a.y, b.y);
-    float ratio = (dx * dx + dy * dy) / (span_x * span_x + span_y * span_y);
-    // Most GPUs are slow in double precision, so it settles only the close calls.
-    float margin = iou - __powf(ratio, DIOU_BETA) - IOU_THRESHOLD;
-    if (fabsf(margin) > 1e-3f) return margin > 0;
-    return iou - float(pow(double(ratio), double(DIOU_BETA))) > IOU_THRESHOLD;
-}
-
-// Boxes compete within a group: their class, or one group for all.
-__device__ inline int group_of(Key key) { return CLASS_AGNOSTIC ? 0 : class_of(key); }
+#include "shortlist.cuh"
 
 // The boxes accepted so far, best first. If they fit in shared memory they are also listed by bucket, a
 // hash of the group, so that a candidate meets few boxes of other groups.
@@ -108,22 +89,14 @@ __device__ inline void walk_chunk(Key key, float4 box, int count, Kept& kept) {
     }
 }
 
-// Choose among the workspace's candidates, whose corners `box_at` gives. Boxes that are not finite drop out.
-template <class BoxAt>
-__device__ inline Kept select_detections(Workspace& work, BoxAt box_at) {
-    __shared__ float4 boxes[SHARED_ROWS];
-    __shared__ Key keys[SHARED_ROWS];
-    __shared__ Buckets buckets;
-    if (threadIdx.x < BUCKETS) buckets.sizes[threadIdx.x] = 0;
-    Kept kept{SHARED_KEPT ? boxes : work.kept_boxes, SHARED_KEPT ? keys : work.kept_keys, buckets, 0};
-    Pending pending{work.keys, work.count, work.count, score_bits(__uint_as_float(0x7f800000u))};
-
-    for (int round = 0, pruned = 0; pending.count && kept.count < MAX_DETECTIONS; ++round) {
+// Walk candidates, which must be worse than all that have been walked, until the output is full.
+__device__ inline void walk(const Buffers& buffers, Pending pending, Kept& kept) {
+    for (int round = 0, pruned = 0, walked = 0; pending.count && kept.count < MAX_DETECTIONS; ++round) {
         // Needing a third chunk means that most candidates are being suppressed. Deleting those in bulk
         // keeps the time from growing with the square of their number.
-        if (round >= 2 && pending.count > 2 * SELECT_THREADS) {
+        if (!CANDIDATE_LIMIT && round >= 2 && pending.count > 2 * SELECT_THREADS) {
             prune(pending, [&](Key key) {
-                const float4 box = box_at(box_of(key));
+                const float4 box = box_at(buffers, box_of(key));
                 bool out = !is_finite(box);
                 int peers = 0;
                 kept.for_each(group_of(key), 0, 1, [&](int row) {
@@ -135,7 +108,26 @@ __device__ inline Kept select_detections(Workspace& work, BoxAt box_at) {
         }
         int count;
         const Key key = take_chunk(pending, count);
-        walk_chunk(key, threadIdx.x < count ? box_at(box_of(key)) : float4{}, count, kept);
+        if (CANDIDATE_LIMIT && walked + count >= CANDIDATE_LIMIT) count = CANDIDATE_LIMIT - walked, pending.count = 0;
+        walked += count;
+        walk_chunk(key, threadIdx.x < count ? box_at(buffers, box_of(key)) : float4{}, count, kept);
+    }
+}
+
+// Choose among the workspace's candidates. Boxes that are not finite drop out.
+__device__ inline Kept select_detections(const Buffers& buffers) {
+    __shared__ float4 boxes[SHARED_ROWS];
+    __shared__ Key keys[SHARED_ROWS];
+    __shared__ Buckets buckets;
+    if (threadIdx.x < BUCKETS) buckets.sizes[threadIdx.x] = 0;
+    Workspace& work = buffers.workspace<Workspace>();
+    Kept kept{SHARED_KEPT ? boxes : work.kept_boxes, SHARED_KEPT ? keys : work.kept_keys, buckets, 0};
+    if (SHORTLISTED) {
+        const Pending others{work.keys, work.count, work.shortlist.left, work.shortlist.ceiling};
+        walk(buffers, thinned_out(work.shortlist), kept);
+        walk(buffers, others, kept);
+    } else {
+        walk(buffers, all_pending(work.keys, work.count, work.count), kept);
     }
     return kept;
 }

@@ -95,7 +95,4 @@ KERNEL(scan, SCAN_THREADS) {
     offer<1>(work, best != 0, [&](int) { return best; });
 }
 
-KERNEL(select_boxes, SELECT_THREADS) {
-    Workspace& work = buffers.workspace<Workspace>();
-    write_detections(buffers, select_detections(work, [&](unsigned box) { return work.boxes[box]; }));
-}
+KERNEL(select_boxes, SELECT_THREADS) { write_detections(buffers, select_detections(buffers)); }

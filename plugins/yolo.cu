@@ -13,16 +13,7 @@ struct Plane {
 
     __device__ int box_entries() const { return kind == GAUSSIAN ? 9 : 5; }
 };
-constexpr Plane PLANES[] = {PLANE_LIST};
-constexpr int PLANE_COUNT = sizeof(PLANES) / sizeof(Plane);
-
-// Found by comparisons with constants, so that kinds which no head has are compiled away.
-template <int INDEX = PLANE_COUNT - 1>
-__device__ inline Plane plane_of_block() {
-    constexpr Plane plane = PLANES[INDEX];
-    if constexpr (INDEX == 0) return plane;
-    else return blockIdx.x >= plane.first_block ? plane : plane_of_block<INDEX - 1>();
-}
+#include "planes.cuh"
 
 // What turns a box's class entries into scores. A factor of 0 means that the box is out.
 struct Scorer {
@@ -119,8 +110,5 @@ KERNEL(scan, SCAN_THREADS) {
 }
 
 #if !ROWS_ONLY
-KERNEL(select_boxes, SELECT_THREADS) {
-    Workspace& work = buffers.workspace<Workspace>();
-    write_detections(buffers, select_detections(work, [&](unsigned box) { return work.boxes[box]; }));
-}
+KERNEL(select_boxes, SELECT_THREADS) { write_detections(buffers, select_detections(buffers)); }
 #endif

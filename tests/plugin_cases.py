@@ -1,6 +1,7 @@
 """Plugins with inputs, and what the NumPy references make of them. Each case takes a batch and a seed."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -8,10 +9,12 @@ import numpy as np
 from harness.cuda.program import Plugin
 from harness.tasks.boxes import kernels
 from harness.tasks.boxes.head import Thresholds
+from harness.tasks.boxes.levels import LevelHead, Plane, level_detections
 from harness.tasks.boxes.nms import nms
 from harness.tasks.boxes.ssd import detection_postprocess
 from harness.tasks.boxes.table import Column, Level, TableHead, table_detections
 from harness.tasks.boxes.yolo import deepstream_rows, yolo_detections
+from harness.tasks.stem import Stem, stem_output, stem_plugin
 from tests.support import make_head, random_outputs, ssd_inputs, ssd_operator
 
 SMALL = ((5, 7), (9, 11))
@@ -22,11 +25,12 @@ class Case(NamedTuple):
     inputs: list
     reference: Callable
     """From an image's index to its outputs."""
+    compare: Callable = np.testing.assert_array_equal
 
     def check(self, outputs):
         for image in range(len(self.inputs[0])):
             for output, expected in zip(outputs, self.reference(image), strict=True):
-                np.testing.assert_array_equal(output[image], expected)
+                self.compare(output[image], expected)
 
 
 def padded(found, rows):
@@ -139,6 +143,82 @@ def rows(boxes, widths, change=None, dtype="float32", thresholds=(), **layout):
     return case
 
 
+def channels_last(array, unit, fill=0):
+    """From [..., channels, rows, columns] to TensorRT's packed order."""
+    last = np.moveaxis(array, -3, -1)
+    padding = [(0, 0)] * (last.ndim - 1) + [(0, -last.shape[-1] % unit)]
+    return np.ascontiguousarray(np.pad(last, padding, constant_values=fill))
+
+
+def levels(coding, classes, mean=-9, change=None, joined=False, thresholds=(), **layout):
+    """Three levels. Each has an output for each part, or just one if it has anchors or is `joined`."""
+    parts, planes, shapes = [4 * layout.get("bins", 1), coding != "distances", classes], [], []
+    for stride, grid in ((8, (23, 20)), (16, (12, 10)), (32, (1, 5))):
+        output = len(shapes)
+        if joined or coding == "anchors":
+            for anchor in [(9.5, 13), (30, 61), (116, 90)] if coding == "anchors" else [(0, 0)]:
+                start = sum(x.scores.output == output for x in planes) * sum(parts)
+                box, gate, scores = (Column(output, start + sum(parts[:n])) for n in range(3))
+                planes.append(Plane(stride, box, scores, gate if parts[1] else None, anchor))
+            shapes.append((start + sum(parts), *grid))
+        else:
+            shapes += [(int(width), *grid) for width in (parts[0], parts[2], parts[1]) if width]
+            box, scores, gate = (Column(output + n, 0) for n in range(3))
+            planes.append(Plane(stride, box, scores, gate if parts[1] else None))
+    head = LevelHead(tuple(shapes), tuple(planes), classes, coding, **layout)
+
+    def case(batch=1, seed=0):
+        rng, chosen = np.random.default_rng(seed), Thresholds(**dict(thresholds))
+        raw = [rng.normal(1, 1, (batch, *shape)) for shape in shapes]
+        for plane in planes:
+            raw[plane.scores.output][:, plane.scores.first :][:, :classes] *= 2.6
+            raw[plane.scores.output][:, plane.scores.first :][:, :classes] += mean - 2.6
+            if plane.objectness:
+                raw[plane.objectness.output][:, plane.objectness.first] *= -4
+        for array in raw if change else ():
+            change(array)
+        raw = [array.astype(np.float16 if head.packed else np.float32) for array in raw]
+
+        def reference(image):
+            found = level_detections([array[image].astype(np.float32) for array in raw], head, chosen)
+            return padded(found, chosen.max_detections)
+
+        inputs = [channels_last(array, 8, 9) for array in raw] if head.packed else raw
+        return Case(kernels.level_plugin(head, chosen), inputs, reference)
+
+    return case
+
+
+def random_stem(shape, filters, window, stride, padding, **options):
+    rng, pool = np.random.default_rng(0), options.get("pool", 1)
+    grid = (((side + 2 * padding - window) // stride + 1) // pool for side in shape[1:])
+    weights = rng.normal(0, 2 / window, filters * shape[0] * window**2).astype(np.float16)
+    biases = rng.normal(0, 1, filters).astype(np.float16)
+    values = (tuple(x.tolist()) for x in (weights, biases))
+    return Stem((), "stem", shape, (filters, *grid), window, stride, (padding, padding), *values, **options)
+
+
+def stem(*arguments, **options):
+    layer = random_stem(*arguments, **options)
+
+    def case(batch=1, seed=0):
+        images = np.random.default_rng(seed).uniform(-1, 1, (batch, *layer.input_shape)).astype(np.float32)
+
+        def reference(image):
+            values = stem_output(images[image], layer)
+            if not layer.int8_scale:
+                return [channels_last(values, 8)]
+            return [np.stack([channels_last(values[n : n + 32], 32) for n in range(0, len(values), 32)])]
+
+        # Half a step of the output's type, and a little for the order of the sums.
+        tolerances = {"atol": 0.501, "rtol": 0} if layer.int8_scale else {"atol": 2e-5, "rtol": 5e-4}
+        return Case(
+            stem_plugin(layer), [images], reference, partial(np.testing.assert_allclose, **tolerances)
+        )
+
+    return case
+
+
 def rounded(table):
     table[...] = table.round(1)
 
@@ -199,6 +279,28 @@ CASES = {
     "table, background first": rows(300, [4, 21], scores=Column(1, 1)),
     "table, background last": rows(300, [4, 21], scores=Column(1, 0), ignored=1),
     "table, no candidates": rows(1, [5], thresholds={"score": 1}),
+    "levels, yolov5": levels("anchors", 80, -3, cell_centre=-0.5, packed=True),
+    "levels, yolov5, best class, not finite": levels("anchors", 3, -1, not_finite, thresholds=BEST),
+    "levels, yolov8": levels("distances", 80, bins=16, cell_centre=0.5, packed=True),
+    "levels, yolov8 in fp32, not finite": levels("distances", 5, -4, not_finite, bins=16),
+    "levels, joined, 203 classes": levels("distances", 203, -12, joined=True, bins=17, packed=True),
+    "levels, one class, score 0": levels(
+        "distances", 1, change=not_finite, thresholds={"score": 0}, packed=True
+    ),
+    "levels, yolox, not finite": levels("grid", 20, -2, not_finite, packed=True),
+    "levels, yolox, display": levels("grid", 20, 0, joined=True, thresholds={"score": 0.25}),
+    "levels, end to end": levels(
+        "distances", 80, top=300, multi_label=True, thresholds={"iou": 1}, packed=True
+    ),
+    "levels, NMS of the best 1500": levels("distances", 9, -3, rounded, top=1500, thresholds={"iou": 0.01}),
+    "levels, no candidates": levels("distances", 8, -40, packed=True),
+    "stem, yolov5": stem((3, 70, 132), 16, 6, 2, 2, activation="swish"),
+    "stem, yolov8, int8": stem((3, 64, 96), 48, 3, 2, 1, activation="swish", int8_scale=0.03),
+    "stem, pooled": stem((3, 70, 38), 16, 3, 1, 1, activation="leaky", slope=0.1, pool=2),
+    "stem, pooled, int8": stem((3, 32, 64), 16, 3, 1, 1, activation="relu", pool=2, int8_scale=0.05),
+    "stem, grey, odd sizes": stem((1, 33, 17), 20, 3, 1, 0, activation="mish"),
+    "stem, widest": stem((4, 41, 67), 64, 7, 2, 3, activation="hard_swish"),
+    "stem, narrowest": stem((3, 4, 4), 3, 1, 2, 0, pool=2),
     "ssd, fast": ssd(),
     "ssd, fast, three classes, fp16": ssd(
         {"size": 6}, dtype="float16", max_classes_per_detection=3, max_detections=70

@@ -11,13 +11,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from harness.cuda.program import Launch, Plugin
+from harness.cuda.program import TENSOR_TYPES, Launch, Plugin
 from harness.support.arrays import Ints
 from harness.support.errors import HarnessError
 
 _MAGIC = int.from_bytes(b"HRP1", "little")
-TYPE_CODES = {"float32": 0, "float16": 1, "int32": 3}
-"""The values of TensorRT's `DataType`."""
+TYPE_CODES = {name: x.type_code + 256 * x.format_code for name, x in TENSOR_TYPES.items()}
+"""TensorRT's `DataType` is the lowest byte, and its `TensorFormat` the next."""
 
 
 @dataclass(frozen=True)
@@ -71,5 +71,5 @@ def compiled_from_words(words: Ints) -> CompiledPlugin:
     return CompiledPlugin(workspace, inputs, outputs, launches, np.array(listed(), np.int32).tobytes())
 
 
-PLUGIN_NAMES = ("YoloDecode", "NMS", "DetectionPostProcess", "TableDecode")
+PLUGIN_NAMES = ("YoloDecode", "NMS", "DetectionPostProcess", "TableDecode", "LevelDecode", "Stem")
 PLUGIN_VERSION = "harness.1"

@@ -45,7 +45,7 @@ class PluginOutputs:
         self.buffer = MirroredBuffer(total)
         self.pointers = [self.buffer.pointer + offset for offset in offsets]
         self.arrays: list[NDArray[Any]] = [
-            np.ndarray((batch, *item.shape), item.dtype, self.buffer.host, offset)
+            item.array(batch, self.buffer.host, offset)
             for item, offset in zip(plugin.outputs, offsets, strict=True)
         ]
         """On the host. The next download overwrites them."""

@@ -3,11 +3,45 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 Constant = int | float | str
+
+
+class TensorType(NamedTuple):
+    dtype: str
+    type_code: int
+    """Its value in TensorRT's `DataType`."""
+    format_code: int = 0
+    """Its value in TensorRT's `TensorFormat`."""
+    channel_unit: int = 1
+    """The channels are padded to a multiple of this."""
+
+
+PACKED_FP16, PACKED_INT8 = "float16 hwc8", "int8 chw32"
+TENSOR_TYPES = {
+    "float32": TensorType("float32", 0),
+    "float16": TensorType("float16", 1),
+    "int32": TensorType("int32", 3),
+    PACKED_FP16: TensorType("float16", 1, 2, 8),
+    PACKED_INT8: TensorType("int8", 2, 5, 32),
+}
+"""A plugin's tensors have these. The packed ones are those that TensorRT's convolutions use."""
+
+
+def stored_shape(shape: tuple[int, ...], name: str) -> tuple[int, ...]:
+    """Return how one image's tensor lies in memory."""
+    if (unit := TENSOR_TYPES[name].channel_unit) == 1:
+        return shape
+    groups = math.ceil(shape[0] / unit)
+    return (groups, *shape[1:], unit) if name == PACKED_INT8 else (*shape[1:], groups * unit)
+
+
+def tensor_bytes(shape: tuple[int, ...], name: str) -> int:
+    return math.prod(stored_shape(shape, name)) * np.dtype(TENSOR_TYPES[name].dtype).itemsize
 
 
 class Launch(NamedTuple):
@@ -39,7 +73,11 @@ class Output(NamedTuple):
 
     @property
     def bytes(self) -> int:
-        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+        return tensor_bytes(self.shape, self.dtype)
+
+    def array(self, batch: int, memory: NDArray[np.uint8], offset: int = 0) -> NDArray[Any]:
+        shape = (batch, *stored_shape(self.shape, self.dtype))
+        return np.ndarray(shape, TENSOR_TYPES[self.dtype].dtype, memory, offset)
 
 
 @dataclass(frozen=True)
@@ -49,7 +87,7 @@ class Plugin:
     name: str
     program: Program
     inputs: tuple[str, ...]
-    """The dtype of each. The first has the batch as its first dimension."""
+    """The type of each. The first has the batch as its first dimension."""
     outputs: tuple[Output, ...]
     workspace_bytes: int
     """For one image."""

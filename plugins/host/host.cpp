@@ -49,7 +49,7 @@ public:
     void configurePlugin(const DynamicPluginTensorDesc*, int32_t, const DynamicPluginTensorDesc*, int32_t) noexcept override {}
 
     DataType getOutputDataType(int32_t index, const DataType*, int32_t) const noexcept override {
-        return DataType(compiled->outputs[index].type);
+        return DataType(compiled->outputs[index].type % 256);
     }
 
     DimsExprs getOutputDimensions(int32_t index, const DimsExprs* inputs, int32_t, IExprBuilder& builder) noexcept override {
@@ -62,7 +62,7 @@ public:
     bool supportsFormatCombination(int32_t index, const PluginTensorDesc* tensors, int32_t inputs, int32_t) noexcept override {
         if (size_t(inputs) != compiled->input_types.size()) return false;
         const int32_t wanted = index < inputs ? compiled->input_types[index] : compiled->outputs[index - inputs].type;
-        return tensors[index].format == TensorFormat::kLINEAR && tensors[index].type == DataType(wanted);
+        return tensors[index].format == TensorFormat(wanted / 256) && tensors[index].type == DataType(wanted % 256);
     }
 
     size_t getWorkspaceSize(const PluginTensorDesc* inputs, int32_t, const PluginTensorDesc*, int32_t) const noexcept override {
@@ -114,7 +114,7 @@ private:
     PluginFieldCollection fields{};
 };
 
-Creator creators[] = {{"YoloDecode"}, {"NMS"}, {"DetectionPostProcess"}, {"TableDecode"}};
+Creator creators[] = {{"YoloDecode"}, {"NMS"}, {"DetectionPostProcess"}, {"TableDecode"}, {"LevelDecode"}, {"Stem"}};
 
 }  // namespace
 }  // namespace harness

@@ -43,7 +43,7 @@ def register_creators(trt: Any) -> list[Any]:
             return self.fields
 
         def get_output_data_types(self, inputs: Any) -> list[Any]:
-            return [trt.DataType(code) for code, _ in self.compiled.outputs]
+            return [trt.DataType(code % 256) for code, _ in self.compiled.outputs]
 
         def get_output_shapes(self, inputs: Any, shape_inputs: Any, builder: Any) -> list[Any]:
             return [
@@ -56,9 +56,8 @@ def register_creators(trt: Any) -> list[Any]:
                 [*self.compiled.input_types, *(code for code, _ in self.compiled.outputs)],
                 tensors[index].desc,
             )
-            return len(types) == len(tensors) and (tensor.format, int(tensor.type)) == (
-                trt.TensorFormat.LINEAR,
-                types[index],
+            return len(types) == len(tensors) and (int(tensor.format), int(tensor.type)) == divmod(
+                types[index], 256
             )
 
         def get_workspace_size(self, inputs: Any, outputs: Any) -> int:

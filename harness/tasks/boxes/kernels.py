@@ -1,12 +1,14 @@
 """The CUDA programs in `plugins/`, specialised for a model. Each takes `float32` or `float16` input."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Literal
 
-from harness.cuda.program import Constant, Launch, Output, Plugin, Program, aligned, literal
+from harness.cuda.program import PACKED_FP16, Constant, Launch, Output, Plugin, Program, aligned, literal
 from harness.support.errors import InputError
 from harness.tasks.boxes.head import Head, Thresholds
+from harness.tasks.boxes.levels import LevelHead, least_logit
 from harness.tasks.boxes.ssd import DetectionPostProcess
 from harness.tasks.boxes.table import Column, TableHead
 from harness.tasks.preprocess import Preprocess
@@ -15,6 +17,9 @@ InputType = Literal["float32", "float16"]
 
 # These mirror the constants of the same names in the CUDA sources.
 _WARP, _SCAN_THREADS, _SELECT_THREADS, _SCORES_PER_THREAD, _ROWS_PER_WARP = 32, 256, 1024, 16, 4
+_BLOCK_BOXES, _SHORTLIST, _SHORTLIST_BYTES, _LANES_PER_CANDIDATE, _FEW_CANDIDATES = 128, 4096, 30, 8, 256
+_CROWDED_BELOW = 0.05
+"""Above this score threshold, images have too few candidates for thinning them out to repay two launches."""
 _MAX_SCORES = 2**31  # A candidate's index is half of its 64-bit sort key.
 
 
@@ -40,7 +45,7 @@ def hold_program(milliseconds: float) -> Program:
 def yolo_plugin(head: Head, thresholds: Thresholds, dtype: InputType = "float32") -> Plugin:
     """From raw heads to detections."""
     constants, blocks = _yolo_constants(head, thresholds)
-    program = Program("yolo.cu", {**constants, "ROWS_ONLY": False}, _launches(blocks))
+    program = Program("yolo.cu", {**constants, "ROWS_ONLY": False}, _launches(blocks, constants))
     return _plugin("YoloDecode", program, (dtype,) * len(head.grids), _detection_outputs(thresholds))
 
 
@@ -78,8 +83,37 @@ def table_plugin(head: TableHead, thresholds: Thresholds, dtype: InputType = "fl
         "UNIT_Y": float(head.unit[1]),
         "LEVEL_LIST": _listed(*levels),
     }
-    program = Program("table.cu", constants, _launches(math.ceil(head.boxes / _WARP)))
+    program = Program("table.cu", constants, _launches(math.ceil(head.boxes / _WARP), constants))
     return _plugin("TableDecode", program, (dtype,) * len(head.shapes), _detection_outputs(thresholds))
+
+
+def level_plugin(head: LevelHead, thresholds: Thresholds) -> Plugin:
+    """From an export's last convolutions to detections."""
+
+    def source(column: Column) -> str:
+        return f"{{{_listed(*column, head.shapes[column.output][0])}}}"
+
+    planes, blocks, boxes, first = [], 0, 0, head.planes[0]
+    for plane in head.planes:
+        rows, columns = head.grid(plane)
+        sources = map(source, (plane.geometry, plane.scores, plane.objectness or plane.scores))
+        sizes = map(float, (plane.stride, *plane.anchor))
+        planes.append(f"{{{_listed(blocks, boxes, rows * columns, columns, *sizes, *sources)}}}")
+        blocks, boxes = blocks + math.ceil(rows * columns / _BLOCK_BOXES), boxes + rows * columns
+    constants = {
+        **_selection(boxes, head.classes, head.applied(thresholds), None, head.top),
+        "PLANE_LIST": _listed(*planes),
+        "CODING": head.coding.upper(),
+        "BINS": head.bins,
+        "CELL_CENTRE": float(head.cell_centre),
+        "OBJECTNESS": first.objectness is not None,
+        "LEAST_LOGIT": float(least_logit(thresholds.score)),
+        "PACKED": head.packed,
+        "SKEW": first.scores.first % 8,
+    }
+    inputs = (PACKED_FP16 if head.packed else "float32",) * len(head.shapes)
+    program = Program("levels.cu", constants, _launches(blocks, constants))
+    return _plugin("LevelDecode", program, inputs, _detection_outputs(thresholds))
 
 
 def nms_plugin(
@@ -91,7 +125,7 @@ def nms_plugin(
 ) -> Plugin:
     """From corners [batch, boxes, 4] and scores [batch, boxes, classes] to detections."""
     constants = {**_selection(boxes, classes, thresholds, diou_beta), "COLUMNS": classes}
-    program = Program("nms.cu", constants, _launches(_table_blocks(boxes, classes, thresholds)))
+    program = Program("nms.cu", constants, _launches(_table_blocks(boxes, classes, thresholds), constants))
     return _plugin("NMS", program, (dtype, dtype), _detection_outputs(thresholds))
 
 
@@ -110,7 +144,9 @@ def detection_postprocess_plugin(
         "ENCODING_SIZE": encoding_size,
     }
     program = Program(
-        "detection_postprocess.cu", constants, _launches(_table_blocks(boxes, columns, op.thresholds))
+        "detection_postprocess.cu",
+        constants,
+        _launches(_table_blocks(boxes, columns, op.thresholds), constants),
     )
     shapes = {"boxes": (op.rows, 4), "classes": (op.rows,), "scores": (op.rows,), "num_detections": ()}
     outputs = tuple(Output(name, shape, "float32") for name, shape in shapes.items())
@@ -147,15 +183,18 @@ def _yolo_constants(head: Head, thresholds: Thresholds) -> tuple[dict[str, Const
 
 
 def _selection(
-    boxes: int, classes: int, thresholds: Thresholds, diou_beta: float | None
+    boxes: int, classes: int, thresholds: Thresholds, diou_beta: float | None, top: int | None = None
 ) -> dict[str, Constant]:
     if boxes * (classes + 1) > _MAX_SCORES:
         raise InputError(
             f"{boxes} boxes of {classes} classes are too many: an image may have {_MAX_SCORES} scores"
         )
     keys = boxes * (classes if thresholds.multi_label else 1)
+    crowded = keys > _FEW_CANDIDATES and thresholds.score < _CROWDED_BELOW
     return {
-        "WORKSPACE_BYTES": aligned(32 + 16 * boxes + 24 * thresholds.max_detections + 8 * keys),
+        "WORKSPACE_BYTES": aligned(
+            64 + _SHORTLIST * _SHORTLIST_BYTES + 16 * boxes + 24 * thresholds.max_detections + 8 * keys
+        ),
         "BOXES": boxes,
         "CLASSES": classes,
         "MAX_DETECTIONS": thresholds.max_detections,
@@ -165,6 +204,8 @@ def _selection(
         "CLASS_AGNOSTIC": thresholds.class_agnostic,
         "CLASS_MAJOR": False,
         "CLASS_LIMIT": 0,
+        "CANDIDATE_LIMIT": top or 0,
+        "SHORTLISTED": crowded and thresholds.iou < 1 and not top,
         "DIOU": diou_beta is not None,
         "DIOU_BETA": float(diou_beta or 0),
     }
@@ -176,10 +217,15 @@ def _table_blocks(boxes: int, columns: int, thresholds: Thresholds) -> int:
     return math.ceil(boxes / (_SCAN_THREADS // _WARP * _ROWS_PER_WARP))
 
 
-def _launches(scan_blocks: int) -> tuple[Launch, ...]:
+def _launches(scan_blocks: int, constants: Mapping[str, Constant]) -> tuple[Launch, ...]:
+    thinning = (
+        Launch("shortlist", 1, _SELECT_THREADS),
+        Launch("find_rivals", _SHORTLIST * _LANES_PER_CANDIDATE // _SCAN_THREADS, _SCAN_THREADS),
+    )
     return (
         Launch("reset", 1, 1),
         Launch("scan", scan_blocks, _SCAN_THREADS),
+        *(thinning if constants["SHORTLISTED"] else ()),
         Launch("select_boxes", 1, _SELECT_THREADS),
     )
 
@@ -195,7 +241,7 @@ def _detection_outputs(thresholds: Thresholds) -> tuple[Output, ...]:
 
 
 def _plugin(name: str, program: Program, inputs: tuple[str, ...], outputs: tuple[Output, ...]) -> Plugin:
-    element = {"float32": "float", "float16": "Half"}[inputs[0]]
+    element = "float" if inputs[0] == "float32" else "Half"
     constants = {**program.constants, "INPUTS": len(inputs), "OUTPUTS": len(outputs), "Input": element}
     complete = Program(program.file, constants, program.launches)
     return Plugin(name, complete, inputs, outputs, int(constants["WORKSPACE_BYTES"]))

@@ -13,9 +13,12 @@ _TILE = 256
 def nms(boxes: Floats, scores: Floats, thresholds: Thresholds, diou_beta: float | None = None) -> Detections:
     """Choose among one image's corners [boxes, 4] and scores [boxes, classes]."""
     box, label = find_candidates(boxes, scores, thresholds)
-    candidates = Detections(boxes[box], scores[box, label], label)
+    return selected(Detections(boxes[box], scores[box, label], label), thresholds, diou_beta)
+
+
+def selected(candidates: Detections, thresholds: Thresholds, diou_beta: float | None = None) -> Detections:
     kept = select(candidates, thresholds, diou_beta)
-    return Detections(candidates.boxes[kept], candidates.scores[kept], label[kept])
+    return Detections(candidates.boxes[kept], candidates.scores[kept], candidates.classes[kept])
 
 
 def find_candidates(boxes: Floats, scores: Floats, thresholds: Thresholds) -> tuple[NDArray[np.intp], Ints]:

@@ -12,11 +12,12 @@ from harness.support.arrays import Floats
 from harness.support.errors import InputError
 from harness.tasks.boxes import kernels
 from harness.tasks.boxes.head import BatchDetections, Detections, Head, Thresholds, batch_from_detections
+from harness.tasks.boxes.levels import LevelHead, level_detections
 from harness.tasks.boxes.ssd import SsdHead, SsdOutputs, ssd_detections
 from harness.tasks.boxes.table import TableHead, table_detections
 from harness.tasks.boxes.yolo import yolo_detections
 
-AnyHead = Head | TableHead | SsdHead
+AnyHead = Head | TableHead | LevelHead | SsdHead
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,8 @@ def detections_from_outputs(outputs: Sequence[Floats], head: AnyHead, thresholds
         return ssd_detections(outputs, head, thresholds)
     if isinstance(head, TableHead):
         return table_detections(outputs, head, thresholds)
+    if isinstance(head, LevelHead):
+        return level_detections(outputs, head, thresholds)
     return yolo_detections(outputs, head, thresholds)
 
 
@@ -90,6 +93,8 @@ def plugin_from_head(head: AnyHead, thresholds: Thresholds) -> Plugin:
         return replace(plugin, constants=(head.anchors,))
     if isinstance(head, TableHead):
         return kernels.table_plugin(head, thresholds)
+    if isinstance(head, LevelHead):
+        return kernels.level_plugin(head, thresholds)
     return kernels.yolo_plugin(head, thresholds)
 
 

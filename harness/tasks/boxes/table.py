@@ -8,7 +8,7 @@ import numpy as np
 
 from harness.support.arrays import Floats
 from harness.tasks.boxes.head import Detections, Thresholds
-from harness.tasks.boxes.nms import find_candidates, select
+from harness.tasks.boxes.nms import find_candidates, selected
 from harness.tasks.boxes.rounding import rounded_exp, sigmoid, softmax
 
 BoxFormat = Literal["corners", "centre", "grid"]
@@ -71,9 +71,14 @@ class TableHead:
         return self.score_columns - (self.activation == "softmax")
 
 
-@np.errstate(all="ignore")
 def table_detections(outputs: Sequence[Floats], head: TableHead, thresholds: Thresholds) -> Detections:
     """Decode one image's outputs and choose among the boxes."""
+    return selected(table_candidates(outputs, head, thresholds), thresholds)
+
+
+@np.errstate(all="ignore")
+def table_candidates(outputs: Sequence[Floats], head: TableHead, thresholds: Thresholds) -> Detections:
+    """Return all that pass, by box and class."""
 
     def read(column: Column, count: int) -> Floats:
         raw = outputs[column.output]
@@ -91,9 +96,7 @@ def table_detections(outputs: Sequence[Floats], head: TableHead, thresholds: Thr
     boxes, scores = _corners(read(head.geometry, 4), head)[live], factor[live] * scores
     box, column = find_candidates(boxes, scores, thresholds)
     classes = labels[live][box].astype(np.int32) if head.label else column
-    candidates = Detections(boxes[box], scores[box, column], classes)
-    kept = select(candidates, thresholds)
-    return Detections(candidates.boxes[kept], candidates.scores[kept], classes[kept])
+    return Detections(boxes[box], scores[box, column], classes)
 
 
 def _corners(values: Floats, head: TableHead) -> Floats:

@@ -12,7 +12,7 @@ from harness.cuda.nvrtc import cubin_from_program
 PROGRAMS = {
     "preprocess": preprocess_program(Preprocess(416, 416)),
     "grey": preprocess_program(Preprocess(33, 17, channels=1)),
-    **{name: case().plugin.program for name, case in SAMPLE.items()},
+    **{name: CASES[name]().plugin.program for name in (*SAMPLE, "levels, yolov8", "stem, pooled, int8")},
 }
 
 
@@ -24,8 +24,8 @@ def test_kernels_compile(name, capability):
     assert all(f".text.{launch.kernel}".encode() in cubin for launch in PROGRAMS[name].launches)
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if name.startswith("table")])
-def test_every_kind_of_table_compiles(name):
+@pytest.mark.parametrize("name", [name for name in CASES if name.startswith(("table", "levels", "stem"))])
+def test_every_kind_of_table_head_and_stem_compiles(name):
     assert cubin_from_program(CASES[name]().plugin.program, (9, 0)).startswith(b"\x7fELF")
 
 
