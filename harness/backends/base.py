@@ -13,6 +13,7 @@ from harness.support.arrays import Floats, Image, Shaped
 from harness.tasks.boxes.head import BatchDetections, Detections, Thresholds
 from harness.tasks.boxes.postprocess import AnyHead
 from harness.tasks.preprocess import Preprocess, image_mappings, mapped_boxes
+from harness.tasks.stem import Stem
 from harness.tasks.table import TASKS
 
 HostName = Literal["cpp", "python"]
@@ -40,8 +41,20 @@ class Platform:
         return "tensorrt" in self.details and int(self.details["tensorrt"].split(".")[0]) < 11
 
     @property
+    def takes_packed_tensors(self) -> bool:
+        return "tensorrt" in self.details
+
+    @property
     def fuses_int8_activations_slowly(self) -> bool:
-        """It is so for TensorRT 8.6 on Hopper. No other pair has been timed."""
+        return self._has_been_timed
+
+    @property
+    def gains_from_our_stem(self) -> bool:
+        return self._has_been_timed
+
+    @property
+    def _has_been_timed(self) -> bool:
+        """What is known of speed is known of TensorRT 8.6 on Hopper only."""
         return self.details.get("tensorrt", "").startswith("8.") and self.capability[0] == 9
 
     @property
@@ -97,6 +110,8 @@ class EngineSpec:
     options: BuildOptions
     embedded: Embedded | None = None
     calibrator: Calibrator | None = None
+    stem: Stem | None = None
+    """A plugin replaces these first layers: inside the engine if one is `embedded`, else in front of it."""
 
 
 @dataclass(frozen=True)

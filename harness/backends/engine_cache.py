@@ -83,7 +83,11 @@ def build_engine(
         build_s = time.perf_counter() - start
         indexed, layers = GraphIndex(onnx.load_model_from_string(graph)), backend.layers(engine, spec)
         asked = Shares(1.0, 0.0) if spec.calibrator else shares_in_graph(indexed)
-        ran = asked if layers is None else shares_in_engine(indexed, layers)
+        ran = (
+            asked
+            if layers is None
+            else shares_in_engine(indexed, layers, spec.stem.nodes if spec.stem else ())
+        )
         built = CachedEngine(folder / "engine.bin", build_s, ran, mismatch(asked, ran))
         with staged_entry(folder) as temporary:
             temporary.mkdir()

@@ -47,6 +47,9 @@ def export(
     ] = None,
     dialect: DialectOption = None,
     size: SizeOption = None,
+    graph: Annotated[
+        str, typer.Option(help="optimised, or exported for the file's own operators.")
+    ] = "optimised",
 ) -> None:
     """Write an engine with the plugin inside, its ONNX, the plugin library and a note on its tensors."""
     from harness.experiment.loading import experiment_from_options
@@ -60,7 +63,13 @@ def export(
         {"weights": weights, "layout": layout, "names": names, "dialect": dialect, "size": size},
         overrides or (),
         postprocess=made(score=(0 if deepstream else 0.25) if score is None else score, iou=iou),
-        sweep={"backend": "tensorrt", "precision": precision, "batch": batch, "profile": profile},
+        sweep={
+            "backend": "tensorrt",
+            "precision": precision,
+            "batch": batch,
+            "profile": profile,
+            "graph": graph,
+        },
     )
     write_export(experiment, out, deepstream)
     say(f"Wrote {out}; its README.md describes the inputs and outputs")

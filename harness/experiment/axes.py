@@ -69,6 +69,8 @@ def _profile(value: object) -> object:
 ProfileEntry = Annotated[Literal["static", "dynamic"] | ProfileRange, BeforeValidator(_profile)]
 MaxDetections = Annotated[Count, Field(le=MAX_DETECTIONS)]
 _PrecisionEntry = Annotated[Literal[tuple(PRECISIONS)], spelt(SPELLINGS)]  # type: ignore[valid-type]
+_Graph = Annotated[Literal["optimised", "exported"], spelt({"optimized": "optimised"})]
+_Stem = Word[Literal["auto", "fused", "exported"]]
 _PluginMode = Word[Literal["auto", "engine", "attached"]]
 _Level = Annotated[int, Field(ge=0, le=5)]
 _DEFAULTS = {**vars(Thresholds()), **vars(BuildOptions()), **vars(Load())}
@@ -88,6 +90,8 @@ class Axis:
     """Its row field, if that is not its name."""
     default: object = None
     """Unless the dataclass that takes its value has one."""
+    formerly: object = None
+    """What held for the trials that were stored before the axis existed."""
     null_label: str = "-"
     gpu_only: bool = False
     quantised_only: bool = False
@@ -119,6 +123,8 @@ AXES = (
     Axis("sweep.backend", name_in(BACKENDS, "auto"), default="auto"),
     Axis("sweep.precision", _PrecisionEntry, default=FLOATING[0]),
     Axis("calibration.method", MethodEntry, alias="calibration", default="entropy", quantised_only=True),
+    Axis("sweep.graph", _Graph, label="{} graph", default="optimised", formerly="exported"),
+    Axis("sweep.stem", _Stem, label="stem {}", default="auto"),
     Axis("build.workspace_mib", Count | None, int, "workspace {} MiB", null_label="default workspace"),
     Axis("build.optimization_level", _Level, int, "optimization level {}"),
     Axis("build.timing_cache", bool, bool, "timing cache {}"),

@@ -10,6 +10,7 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 from harness.graph.decoding import decoding_outputs
 from harness.graph.index import WEIGHTED, GraphIndex
 from harness.graph.initializers import add_initializer
+from harness.graph.names import half_name
 
 _SAFE = float(np.finfo(np.float16).max) / 2
 """Other images may give larger values than those that were tried."""
@@ -75,7 +76,7 @@ def fp16_from_fp32(source: onnx.ModelProto, wide: Set[str] = frozenset()) -> onn
     copies: dict[str, dict[int, str]] = {item.name: {TensorProto.FLOAT: item.name} for item in graph.input}
 
     def name_for(name: str, kind: int) -> str:
-        return name if kind == TensorProto.FLOAT or name not in floats else f"{name}/fp16"
+        return name if kind == TensorProto.FLOAT or name not in floats else half_name(name)
 
     def as_type(name: str, kind: int) -> str:
         known = copies.setdefault(name, {})

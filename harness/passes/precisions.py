@@ -30,6 +30,10 @@ class Precision:
     emulation: str | None = None
     """Why its time on the CPU says nothing."""
 
+    @property
+    def has_halves(self) -> bool:
+        return "FP16" in self.builder_flags
+
 
 PRECISIONS = Registry(
     "precision",

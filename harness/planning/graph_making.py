@@ -1,8 +1,9 @@
 """Applying the passes to a model. It runs in a child process, since they may run the network."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import onnx
 
@@ -16,12 +17,15 @@ from harness.passes.fp16 import needing_fp32, pin
 from harness.passes.int8 import quantise
 from harness.passes.int8.calibration_table import Scales
 from harness.passes.int8.record import Quantisation
+from harness.passes.optimise import Optimisations, Optimiser
 from harness.passes.precisions import graph_at_precision
 from harness.support.console import Reporter
 from harness.support.errors import InputError
 from harness.tasks.boxes.head import Thresholds
+from harness.tasks.boxes.levels import LevelHead
 from harness.tasks.boxes.postprocess import AnyHead
 from harness.tasks.preprocess import Preprocess
+from harness.tasks.stem import Stem
 
 
 @dataclass(frozen=True)
@@ -32,9 +36,26 @@ class PreparedGraph:
     quantisation: Quantisation | None = None
     note: str | None = None
     calibrator: Calibrator | None = None
+    head: LevelHead | None = None
+    """It takes the place of the model's, if the decoding was lifted out of the graph."""
+    stem: Stem | None = None
+    whole_sha256: str | None = None
+    """The graph with its own decoding, if that was lifted."""
+
+    @property
+    def lifted(self) -> str | None:
+        """What plugins do in place of the graph's operators."""
+        return " and ".join(name for name, x in (("stem", self.stem), ("decoding", self.head)) if x) or None
 
 
-Maker = Callable[[Model, Reporter], PreparedGraph]
+class Converted(NamedTuple):
+    graph: onnx.ModelProto
+    quantisation: Quantisation | None = None
+    note: str | None = None
+
+
+Maker = Callable[[Model, Set[str], Reporter], Converted]
+"""It is told which nodes will move into plugins."""
 
 
 @dataclass(frozen=True)
@@ -43,22 +64,38 @@ class GraphRequest:
     fp32_sha256: str
     preprocess: Preprocess
     make: Maker
+    optimisations: Optimisations
 
 
 def make_graph(job: GraphRequest, report: Reporter) -> PreparedGraph:
     imported = replace(load_model(job.files), preprocess=job.preprocess)
     if hashlib.sha256(imported.serialised()).hexdigest() != job.fp32_sha256:
         raise InputError(f"{job.files.path} or its weights changed during the run; run it again")
-    return job.make(imported, report)
+    optimiser = Optimiser(imported, job.optimisations)
+    whole, quantisation, note = job.make(imported, optimiser.moving, report)
+    result = optimiser.apply(whole)
+    return PreparedGraph(
+        _stored(result.graph),
+        True,
+        quantisation,
+        note,
+        head=result.head,
+        stem=result.stem,
+        whole_sha256=_stored(whole) if result.head else None,
+    )
+
+
+def _stored(graph: onnx.ModelProto) -> str:
+    return store_graph(graph.SerializeToString(deterministic=True))
 
 
 def converted(
-    precision: str, sample: CalibrationImages | None, model: Model, report: Reporter
-) -> PreparedGraph:
+    precision: str, sample: CalibrationImages | None, model: Model, moving: Set[str], report: Reporter
+) -> Converted:
     """With images, what would overflow on them stays in FP32."""
     wide = quantise.overflowing(model, sample) if sample else set()
     note = f"{len(wide)} tensors could overflow, so their layers stay in FP32." if wide else None
-    return PreparedGraph(store_graph(graph_at_precision(model.graph, precision, wide)), True, note=note)
+    return Converted(onnx.load_model_from_string(graph_at_precision(model.graph, precision, wide)), note=note)
 
 
 def calibrated(
@@ -67,19 +104,19 @@ def calibrated(
     head: AnyHead,
     thresholds: Thresholds,
     model: Model,
+    moving: Set[str],
     report: Reporter,
-) -> PreparedGraph:
-    return _stored(*quantise.quantise(replace(model, head=head), thresholds, sample, options, report))
+) -> Converted:
+    options = replace(options, in_plugins=tuple(moving))
+    return Converted(*quantise.quantise(replace(model, head=head), thresholds, sample, options, report))
 
 
-def from_scales(scales: Scales, spared: Sequence[str], model: Model, report: Reporter) -> PreparedGraph:
-    return _stored(*quantise.quantise_from_scales(model, scales, spared))
+def from_scales(
+    scales: Scales, spared: Sequence[str], model: Model, moving: Set[str], report: Reporter
+) -> Converted:
+    return Converted(*quantise.quantise_from_scales(model, scales, spared))
 
 
-def for_calibrator(model: Model, report: Reporter) -> PreparedGraph:
+def for_calibrator(model: Model, moving: Set[str], report: Reporter) -> Converted:
     pin(model.graph, needing_fp32(GraphIndex(model.graph)))
-    return _stored(model.graph)
-
-
-def _stored(graph: onnx.ModelProto, quantisation: Quantisation | None = None) -> PreparedGraph:
-    return PreparedGraph(store_graph(graph.SerializeToString(deterministic=True)), True, quantisation)
+    return Converted(model.graph)

@@ -5,6 +5,7 @@ from contextlib import nullcontext, suppress
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from filelock import FileLock
 from pydantic import TypeAdapter
@@ -25,6 +26,7 @@ from harness.passes.int8.calibration_table import Scales, read_table, renamed, t
 from harness.passes.int8.qdq import QdqPlacement
 from harness.passes.int8.ranges import Method
 from harness.passes.int8.record import Quantisation
+from harness.passes.optimise import Optimisations
 from harness.passes.precisions import PRECISIONS, QUANTISED
 from harness.planning import graph_making
 from harness.planning.graph_making import GraphRequest, Maker, PreparedGraph
@@ -36,6 +38,8 @@ from harness.support.console import progress, say, warn
 from harness.support.errors import HarnessError, InputError
 from harness.support.files import cache_dir, content_key
 from harness.support.version import __version__
+from harness.tasks.boxes.table import TableHead
+from harness.tasks.stem import LEAST_CAPABILITY
 
 _PREPARED = TypeAdapter(PreparedGraph)
 
@@ -46,6 +50,11 @@ class PreparationError(HarnessError):
     def __init__(self, message: str, log: Path) -> None:
         super().__init__(message)
         self.log = log
+
+
+class _Source(NamedTuple):
+    model: CheckedModel
+    optimisations: Optimisations
 
 
 class GraphPreparer:
@@ -105,12 +114,13 @@ class GraphPreparer:
                 )
 
     def prepare(self, model: CheckedModel, trial: Trial, platform: Platform) -> PreparedGraph:
+        source = _Source(model, _optimisations(model, trial, platform))
         if trial.calibration == "tensorrt":
-            return self._by_tensorrt(model, platform)
+            return self._by_tensorrt(source, platform)
         if trial.calibration:
-            return self._by_harness(model, self._int8_options(model, trial.calibration, platform))
-        if PRECISIONS[trial.precision].convert:
-            return self._converted(model, trial.precision)
+            return self._by_harness(source, self._int8_options(model, trial.calibration, platform))
+        if PRECISIONS[trial.precision].convert or source.optimisations.decoding:
+            return self._converted(source, trial.precision)
         return PreparedGraph(model.graph_sha256)
 
     def _int8_options(self, model: CheckedModel, method: Method, platform: Platform) -> quantise.Int8Options:
@@ -126,31 +136,34 @@ class GraphPreparer:
             split_activations=platform.fuses_int8_activations_slowly if split == "auto" else split,
         )
 
-    def _converted(self, model: CheckedModel, precision: str) -> PreparedGraph:
+    def _converted(self, source: _Source, precision: str) -> PreparedGraph:
+        model = source.model
         sample = (
             self._real if PRECISIONS[precision].may_overflow and model.entry.weights != "random" else None
         )
         make = partial(graph_making.converted, precision, sample)
-        prepared = self._cached(model, f"Making the {precision} graph of", make, sample and sample.digests)
+        prepared = self._cached(source, f"Making the {precision} graph of", make, sample and sample.digests)
         return replace(prepared, note=prepared.note and f"{model.entry.label}: {prepared.note}")
 
-    def _by_harness(self, model: CheckedModel, options: quantise.Int8Options) -> PreparedGraph:
+    def _by_harness(self, source: _Source, options: quantise.Int8Options) -> PreparedGraph:
         """Of swept thresholds the first count, so that all of them share one graph and engine."""
+        model = source.model
         sample, (head, thresholds) = self._sample, model.settle(self._experiment.postprocess)
         assert sample
         make = partial(graph_making.calibrated, sample, options, head, thresholds)
         news = f"Calibrating {model.entry.label} by {options.method} on {len(sample.files)} images"
         prepared = self._cached(
-            model, "Calibrating", make, sample.digests, options, head, thresholds, news=news
+            source, "Calibrating", make, sample.digests, options, head, thresholds, news=news
         )
         return replace(prepared, note=_verdict(model.entry.label, prepared.quantisation, options))
 
-    def _by_tensorrt(self, model: CheckedModel, platform: Platform) -> PreparedGraph:
+    def _by_tensorrt(self, source: _Source, platform: Platform) -> PreparedGraph:
+        model = source.model
         scales, spared = _scales(model), model.entry.fp16_layers or ()
         if scales and not platform.has_calibrator:
             make = partial(graph_making.from_scales, scales, spared)
-            return self._cached(model, "Quantising", make, scales, spared)
-        prepared = self._cached(model, "Preparing", graph_making.for_calibrator, "calibrator")
+            return self._cached(source, "Quantising", make, scales, spared)
+        prepared = self._cached(source, "Preparing", graph_making.for_calibrator, "calibrator")
         sample = None if scales else self._sample
         key = content_key(
             prepared.graph_sha256, model.preprocess, sample.digests if sample else scales, platform.details
@@ -162,25 +175,27 @@ class GraphPreparer:
         return replace(prepared, calibrator=Calibrator(str(table), images, model.preprocess))
 
     def _cached(
-        self, model: CheckedModel, title: str, make: Maker, *inputs: object, news: str | None = None
+        self, source: _Source, title: str, make: Maker, *inputs: object, news: str | None = None
     ) -> PreparedGraph:
-        key = content_key(title, model.graph_sha256, model.preprocess, inputs, __version__)
+        model, optimisations = source
+        key = content_key(title, model.graph_sha256, model.preprocess, optimisations, inputs, __version__)
         path = cache_dir("tuning") / f"{key}.json"
         if key not in self._done and not self._makes:
             self._done[key] = _read_prepared(path) or PreparationError("it is not made yet", path)
         elif key not in self._done:
             with FileLock(path.with_suffix(".lock")):
-                self._done[key] = _read_prepared(path) or self._make(model, title, make, path, news)
+                self._done[key] = _read_prepared(path) or self._make(source, title, make, path, news)
         if isinstance(outcome := self._done[key], PreparationError):
             raise outcome
         return outcome
 
     def _make(
-        self, model: CheckedModel, title: str, make: Maker, path: Path, news: str | None
+        self, source: _Source, title: str, make: Maker, path: Path, news: str | None
     ) -> PreparedGraph | PreparationError:
         if news:
             say(news)
-        job = GraphRequest(model.files, model.graph_sha256, model.preprocess, make)
+        model, optimisations = source
+        job = GraphRequest(model.files, model.graph_sha256, model.preprocess, make, optimisations)
         log, limit = path.with_suffix(".log"), self._experiment.timeout.limit("build_seconds")
         try:
             with progress(f"{title} {model.entry.label}") as report:
@@ -195,7 +210,20 @@ class GraphPreparer:
 
 def _read_prepared(path: Path) -> PreparedGraph | None:
     found = _PREPARED.validate_json(data) if (data := read_entry(path)) else None
-    return found if found and (not found.stored or has_graph(found.graph_sha256)) else None
+    stored = (found.graph_sha256, found.whole_sha256) if found and found.stored else ()
+    return found if all(map(has_graph, filter(None, stored))) else None
+
+
+def _optimisations(model: CheckedModel, trial: Trial, platform: Platform) -> Optimisations:
+    """Ask only for what could apply, so that the trials to which nothing does share their graph."""
+    if trial.graph == "exported":
+        return Optimisations()
+    decoding = isinstance(model.head, TableHead)
+    packed = platform.takes_packed_tensors and PRECISIONS[trial.precision].has_halves
+    wanted = platform.gains_from_our_stem if trial.stem == "auto" else trial.stem == "fused"
+    return Optimisations(
+        decoding, decoding and packed, packed and wanted and platform.capability >= LEAST_CAPABILITY
+    )
 
 
 def _scales(model: CheckedModel) -> Scales | None:

@@ -187,13 +187,14 @@ class Planner:
             return self._without_model(trial, platform, cause)
         model, matched = self._models[trial.model, trial.size], self._categories[trial.model, trial.size]
         head, thresholds = model.settle(self.experiment.postprocess, trial=trial)
-        pipeline = Pipeline(model.preprocess, head, thresholds, trial.batch, trial.load, model.task)
         backend, timing = BACKENDS[trial.backend], self.experiment.timing
         error, log = reason_to_skip(trial, platform, model.entry.calibration_table is not None), None
         try:
             prepared = PreparedGraph("") if error else self._preparer.prepare(model, trial, platform)
         except PreparationError as failure:
             prepared, error, log = PreparedGraph(""), str(failure), failure.log
+        head = prepared.head or head
+        pipeline = Pipeline(model.preprocess, head, thresholds, trial.batch, trial.load, model.task)
         engine = EngineSpec(
             platform,
             prepared.graph_sha256,
@@ -202,6 +203,7 @@ class Planner:
             trial.build if backend.on_gpu else BuildOptions(),
             Embedded(host, pipeline.plugin) if host and trial.plugins == "engine" else None,
             prepared.calibrator,
+            prepared.stem,
         )
         record = replace(
             self._record(trial, platform, "failed" if log else "skipped" if error else "ok", error),
@@ -213,6 +215,7 @@ class Planner:
             timing={"images": min(timing.images, len(self.dataset.files)), **asdict(timing.rule)},
             task=model.task,
             params=model.params,
+            lifted=prepared.lifted,
         )
         identity = trial_id(record, pipeline, matched, data, prepared.quantisation)
         return PlannedTrial(

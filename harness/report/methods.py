@@ -39,6 +39,7 @@ def methods(results: Results) -> str:
         "Latency is the median time for one batch, from the input tensor on the device to the final boxes "
         f"on the device, so it includes decoding{nms}. Its 95% interval allows for correlated samples."
     )
+    sentences += _for_models(records, _graphs, "The backend")
     sentences += _for_models(records, _thresholds, "Post-processing")
     sentences += _for_models(records, _sizes, "The input")
     for group in ran.drop_nulls("ap").partition_by("data", "dataset", maintain_order=True):
@@ -113,6 +114,17 @@ def _thresholds(records: list[TrialRecord]) -> str:
         f"{classes.get(tuple(map(bool, values('multi_label'))), '')} "
         f"and at most {either('max_detections')} detections an image"
     )
+
+
+def _graphs(records: list[TrialRecord]) -> str:
+    def describe(record: TrialRecord) -> str:
+        return (
+            f"an optimised graph (its {record.lifted} moved into harness's plugins)"
+            if record.lifted
+            else "the graph as exported"
+        )
+
+    return " or ".join(dict.fromkeys(map(describe, records)))
 
 
 def _sizes(records: list[TrialRecord]) -> str:

@@ -51,6 +51,8 @@ def by_machine(rows: pl.DataFrame, *keys: str) -> Iterator[tuple[str, pl.DataFra
         parts = [first["device"] + (" (CPU)" if first["timer"] == "wall_clock" else "")]
         parts += [first["backend"]] if group["backend"].n_unique() == 1 else []
         parts += [phrase(key, first[key]) for key in keys if key != "data"]
+        is_uniform = "lifted" in group.columns and group["graph"].n_unique() == 1
+        parts += [f"{first['graph']} graph"] if is_uniform and group["lifted"].count() else []
         parts += [f"{group['disturbed'].sum()} disturbed"] if group["disturbed"].any() else []
         yield ", ".join(parts), group
 

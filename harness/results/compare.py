@@ -10,7 +10,7 @@ from harness.experiment.axes import LABELLED
 from harness.results.conditions import read_observed
 from harness.results.recovery import unless_damaged
 from harness.results.rows import varies
-from harness.results.store import TrialRecord
+from harness.results.store import TrialRecord, axis_values
 from harness.results.trials import IDENTITY, Results, Row, ap_difference, latency_ratio
 from harness.support.errors import InputError
 from harness.support.estimate import Estimate
@@ -157,7 +157,11 @@ def _conditions(record: TrialRecord) -> dict[str, Mapping[str, object]]:
         "data": known(dataset=record.dataset, images=record.images, content=record.data, decoder=decoder),
         "thresholds": record.thresholds,
         "settings": known(
-            backend=record.backend, plugins=record.plugins, size=record.size, pixels=record.preprocess
+            backend=record.backend,
+            plugins=record.plugins,
+            graph=axis_values(record)["graph"],
+            size=record.size,
+            pixels=record.preprocess,
         ),
         "build options": record.build,
         "timing options": record.timing,

@@ -52,6 +52,7 @@ SCHEMA: dict[str, type[pl.DataType]] = {
     **{axis.field: _DTYPES[axis.dtype] for axis in AXES},
     "family": pl.String,
     "params": pl.Int64,
+    "lifted": pl.String,
 }
 
 

@@ -92,6 +92,8 @@ class TrialRecord:
     """The values of the axes in `sweep` that have no field above."""
     family: str | None = None
     params: int | None = None
+    lifted: str | None = None
+    """The parts of the network that plugins ran."""
 
 
 def axis_values(record: TrialRecord) -> dict[str, Any]:
@@ -103,7 +105,7 @@ def axis_values(record: TrialRecord) -> dict[str, Any]:
     }
     plain, on_gpu = vars(record) | record.sweep, record.timer == "cuda_events"
     return {
-        x.field: sections[x.section].get(x.name) if x.section in sections else plain.get(x.field)
+        x.field: sections[x.section].get(x.name) if x.section in sections else plain.get(x.field, x.formerly)
         for x in AXES
         if on_gpu or not x.gpu_only
     }

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from harness.backends.base import Embedded, EngineSpec, Profile
 from harness.backends.engine_cache import build_engine, engine_log, engine_source
-from harness.backends.tensorrt.hosts import LIBRARY_NAME, build_host_library, graph_with_plugin
+from harness.backends.tensorrt.hosts import LIBRARY_NAME, build_host_library, graph_for_builder
 from harness.backends.tensorrt.selftest import find_plugin_host
 from harness.experiment.axes import AXES
 from harness.experiment.schema import Experiment
@@ -56,26 +56,33 @@ def _export(experiment: Experiment, folder: Path, deepstream: bool) -> None:
     preparer = GraphPreparer(experiment)
     preparer.check(model)
     head, thresholds = model.settle(experiment.postprocess, DISPLAY)
-    if not deepstream:
-        plugin = TASKS[model.task].plugin(head, thresholds)
-    elif isinstance(head, Head):
-        plugin = deepstream_plugin(head, thresholds.score)
-    else:
+    if deepstream and not isinstance(head, Head):
         raise InputError(f"{model.files.path}: DeepStream-Yolo's output is only for Darknet cfgs")
     platforms = find_platforms(["tensorrt"])
     platform, trial = platforms["tensorrt"], expand(experiment, platforms)[0]
     if reason := reason_to_skip(trial, platform, model.entry.calibration_table is not None):
         raise InputError(reason)
     model.require_batches(trial.range.min, trial.range.max)
-    embedded = Embedded(find_plugin_host(platform), plugin)
+    host, prepared = find_plugin_host(platform), preparer.prepare(model, trial, platform)
+    if deepstream and isinstance(head, Head):
+        embedded = Embedded(host, deepstream_plugin(head, thresholds.score))
+    else:
+        embedded = Embedded(host, TASKS[model.task].plugin(prepared.head or head, thresholds))
     options = replace(trial.build, side_by_side=False)
-    prepared = preparer.prepare(model, trial, platform)
     spec = EngineSpec(
-        platform, prepared.graph_sha256, trial.precision, trial.range, options, embedded, prepared.calibrator
+        platform,
+        prepared.graph_sha256,
+        trial.precision,
+        trial.range,
+        options,
+        embedded,
+        prepared.calibrator,
+        prepared.stem,
     )
+    job = model, spec, prepared.whole_sha256 or prepared.graph_sha256
 
     with filled_folder(folder) as temporary, progress("Building the engine"):
-        mismatch = run_in_child(_write_files, (model, spec, embedded, temporary), engine_log(spec))
+        mismatch = run_in_child(_write_files, (*job, temporary), engine_log(spec))
         (temporary / "README.md").write_text(describe_export(model, spec, embedded, thresholds), "utf-8")
     for note in filter(None, (prepared.note, mismatch)):
         warn(note)
@@ -83,20 +90,22 @@ def _export(experiment: Experiment, folder: Path, deepstream: bool) -> None:
         warn(f"without {LIBRARY_NAME} the engine loads only in Python; see `harness doctor`")
 
 
-def _write_files(job: tuple[CheckedModel, EngineSpec, Embedded, Path], report: Reporter) -> str | None:
+def _write_files(job: tuple[CheckedModel, EngineSpec, str, Path], report: Reporter) -> str | None:
     """Return a warning if the engine is not what was asked for."""
     from harness.backends.tensorrt.library import Library
 
-    model, spec, embedded, folder = job
-    engine, network = build_engine((model.files, spec), report), engine_source(model.files, spec)
+    model, spec, whole_sha256, folder = job
+    engine = build_engine((model.files, spec), report)
     shutil.copyfile(engine.path, folder / "model.engine")
     if spec.calibrator and is_intact(Path(spec.calibrator.table)):
         copy_table(
             Path(spec.calibrator.table), folder / TABLE, model.input_name, spec.platform.details["tensorrt"]
         )
-    (folder / "network.onnx").write_bytes(network)
-    (folder / "model.onnx").write_bytes(graph_with_plugin(network, embedded.plugin, spec.platform))
-    if embedded.host == "cpp":
+    (folder / "network.onnx").write_bytes(
+        engine_source(model.files, replace(spec, graph_sha256=whole_sha256))
+    )
+    (folder / "model.onnx").write_bytes(graph_for_builder(engine_source(model.files, spec), spec))
+    if spec.embedded and spec.embedded.host == "cpp":
         shutil.copy(build_host_library(Library("tensorrt").version), folder)
     if model.names:
         (folder / "labels.txt").write_text("".join(f"{name}\n" for name in model.names), "utf-8")
@@ -131,9 +140,9 @@ def describe_export(model: CheckedModel, spec: EngineSpec, embedded: Embedded, t
             "",
             f"Built in: {', '.join(f'{key} {value}' for key, value in settings.items())}.",
             "",
-            "`model.onnx` is the engine's source. Its plugin node holds kernels for compute "
+            "`model.onnx` is the engine's source. Its plugin nodes hold kernels for compute "
             f"capability {platform.details['compute_capability']} only. "
-            "`network.onnx` ends at the raw heads and needs no plugin.",
+            "`network.onnx` is the whole network with its own outputs, and needs no plugin.",
             "",
         ]
     )

@@ -1,21 +1,21 @@
 """One copy of a GPU engine, with its stream, its buffers and the plugin behind it."""
 
-import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple, Protocol
 
 from harness.backends.base import Pipeline
 from harness.cuda.device import describe_gpu
-from harness.cuda.launcher import AttachedPlugin, PluginOutputs
+from harness.cuda.launcher import AttachedPlugin, PluginOutputs, load_program
 from harness.cuda.memory import DeviceBuffer
 from harness.cuda.nvrtc import cubin_from_program
-from harness.cuda.program import Plugin
+from harness.cuda.program import Plugin, tensor_bytes
 from harness.cuda.streams import CudaGraph, Stream
 from harness.graph.names import INPUT, head_name
 from harness.measure.layers import KernelTimes
 from harness.measure.timing import Stage
 from harness.support.waiting import map_in_threads
+from harness.tasks.stem import Stem, stem_plugin
 
 Enqueue = Callable[[], None]
 
@@ -42,21 +42,29 @@ def output_bindings(plugin: Plugin, outputs: PluginOutputs, batch: int) -> list[
 
 
 class StreamContext:
-    def __init__(self, engine: GpuEngine, pipeline: Pipeline, attach: bool) -> None:
-        """`attach` launches the plugin behind the engine; otherwise the engine holds it."""
+    def __init__(self, engine: GpuEngine, pipeline: Pipeline, attach: bool, stem: Stem | None = None) -> None:
+        """`attach` launches the `stem` in front of the engine, and the plugin behind. Else it holds them."""
         self.engine, self._pipeline = engine, pipeline
         stream = self.stream = Stream()
         self._buffers: list[DeviceBuffer] = []
-        inputs = [self._allocate(INPUT, pipeline.preprocess.shape)]
+        inputs = [self._allocate(INPUT, pipeline.preprocess.shape, "float32")]
         self.input = self._buffers[0]
+        self.in_front: dict[str, Enqueue] = {}
+        """The network's layers that run before the engine, by name."""
+        if stem and attach:
+            inputs = [self._allocate(stem.output, stem.output_shape, stem.output_type)]
+            kernels, pointers = (
+                load_program(stem_plugin(stem).program),
+                [self.input.pointer, inputs[0].pointer, 0],
+            )
+            self.in_front[stem.layer] = partial(kernels.enqueue, pointers, pipeline.batch, stream)
 
+        network = _in_turn(*self.in_front.values(), partial(engine.enqueue, stream))
         plugin = pipeline.plugin
-        self.steps: dict[Stage, Enqueue] = {"network" if attach else "engine": lambda: engine.enqueue(stream)}
+        self.steps: dict[Stage, Enqueue] = {"network" if attach else "engine": network}
         if attach:
-            attached = AttachedPlugin(plugin, pipeline.batch)
-            heads = [
-                self._allocate(head_name(index), shape) for index, shape in enumerate(pipeline.head.shapes)
-            ]
+            attached, types = AttachedPlugin(plugin, pipeline.batch), plugin.inputs
+            heads = [self._allocate(head_name(n), x, types[n]) for n, x in enumerate(pipeline.head.shapes)]
             self._heads = [head.pointer for head in heads]
             self.steps["postprocess"] = partial(attached.enqueue, self._heads, stream)
             self.outputs = attached.outputs
@@ -66,7 +74,7 @@ class StreamContext:
             engine.bind(inputs, output_bindings(plugin, self.outputs, pipeline.batch))
         # An engine finishes setting up for a shape on its first run, which must not be captured.
         self.input.clear(stream)
-        engine.enqueue(stream)
+        network()
         stream.synchronize()
         self.launch = self.launcher(*self.steps.values())
         """Enqueues all from the input tensor to the boxes."""
@@ -80,15 +88,16 @@ class StreamContext:
         return [x.outputs for x in attached], [partial(x.enqueue, self._heads, self.stream) for x in attached]
 
     def launcher(self, *steps: Enqueue) -> Enqueue:
-        if self._pipeline.load.cuda_graph:
-            return CudaGraph(self.stream, *steps).launch
+        return CudaGraph(self.stream, *steps).launch if self._pipeline.load.cuda_graph else _in_turn(*steps)
 
-        def launch() -> None:
-            for step in steps:
-                step()
+    def _allocate(self, name: str, shape: tuple[int, ...], dtype: str) -> Binding:
+        self._buffers.append(DeviceBuffer(self._pipeline.batch * tensor_bytes(shape, dtype)))
+        return Binding(name, (self._pipeline.batch, *shape), dtype, self._buffers[-1].pointer)
 
-        return launch
 
-    def _allocate(self, name: str, shape: tuple[int, ...]) -> Binding:
-        self._buffers.append(DeviceBuffer(4 * self._pipeline.batch * math.prod(shape)))
-        return Binding(name, (self._pipeline.batch, *shape), "float32", self._buffers[-1].pointer)
+def _in_turn(*steps: Enqueue) -> Enqueue:
+    def launch() -> None:
+        for step in steps:
+            step()
+
+    return launch

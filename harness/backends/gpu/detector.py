@@ -17,16 +17,22 @@ from harness.measure.layers import KernelTimes
 from harness.measure.timing import Sampler
 from harness.support.arrays import Floats, Image
 from harness.tasks.boxes.head import BatchDetections, Detections
+from harness.tasks.stem import Stem
 from harness.tasks.table import TASKS
 
 
 class GpuDetector:
     def __init__(
-        self, engine: GpuEngine, pipeline: Pipeline, attach: bool, copies: Sequence[GpuEngine] = ()
+        self,
+        engine: GpuEngine,
+        pipeline: Pipeline,
+        attach: bool,
+        copies: Sequence[GpuEngine] = (),
+        stem: Stem | None = None,
     ) -> None:
-        """`attach` launches the plugin behind the engine. `copies` are timed beside it on other streams."""
+        """`attach` launches the plugins around the engine. `copies` are timed beside it on other streams."""
         self._pipeline, self.gpu_decoded = pipeline, 0
-        self._contexts = [StreamContext(item, pipeline, attach) for item in (engine, *copies)]
+        self._contexts = [StreamContext(item, pipeline, attach, stem) for item in (engine, *copies)]
         self._preprocessor = GpuPreprocessor(pipeline.preprocess, pipeline.batch, self._contexts[0].stream)
 
     def detect_files(

@@ -123,12 +123,19 @@ class GpuTimer:
         return lambda: {"end_to_end": [time(images) for images in islice(upcoming, count)]}
 
     def kernels(self) -> KernelTimes:
-        context = self._contexts[0]
+        context, marks = self._contexts[0], list[list[Event]]()
 
         def prepare(tensor: DeviceBuffer) -> None:
             self._load_input(context, tensor)
             for _ in range(5):  # Enqueueing hundreds of layers and their events takes milliseconds.
                 self._hold()
+            marks.append(events := [Event() for _ in range(len(context.in_front) + 1)])
+            events[0].record(context.stream)
+            for step, end in zip(context.in_front.values(), events[1:], strict=True):
+                step()
+                end.record(context.stream)
 
         tensors = islice(cycle(self._tensors), PROFILED_RUNS)
-        return context.engine.profile([partial(prepare, tensor) for tensor in tensors], context.stream)
+        inside = context.engine.profile([partial(prepare, tensor) for tensor in tensors], context.stream)
+        in_front = {x: [run[n + 1].ms_since(run[n]) for run in marks] for n, x in enumerate(context.in_front)}
+        return {**in_front, **inside}

@@ -7,7 +7,7 @@ from harness.backends.gpu.detector import GpuDetector
 from harness.backends.gpu.platform import gpu_platform
 from harness.backends.tensorrt.build import engine_from_onnx
 from harness.backends.tensorrt.engine import Engine
-from harness.backends.tensorrt.hosts import graph_with_plugin, load_host
+from harness.backends.tensorrt.hosts import graph_for_builder, load_host
 from harness.backends.tensorrt.library import Library
 from harness.cuda.device import describe_gpu, open_gpu
 
@@ -25,8 +25,7 @@ class TensorRT(Runtime):
         if spec.embedded:
             open_gpu()  # The builder may run the plugin.
             load_host(spec.embedded.host, self._library)
-            graph = graph_with_plugin(graph, spec.embedded.plugin, spec.platform)
-        return engine_from_onnx(self._library, graph, spec)
+        return engine_from_onnx(self._library, graph_for_builder(graph, spec), spec)
 
     def layers(self, engine: bytes, spec: EngineSpec) -> list[dict[str, Any]]:
         return self._load(engine, spec).layers()
@@ -34,7 +33,7 @@ class TensorRT(Runtime):
     def open(self, engine: bytes, spec: EngineSpec, pipeline: Pipeline) -> GpuDetector:
         # Contexts that share an engine would each need a profile of their own on 8.6.
         first, *copies = (self._load(engine, spec) for _ in range(pipeline.load.streams))
-        return GpuDetector(first, pipeline, spec.embedded is None, copies)
+        return GpuDetector(first, pipeline, spec.embedded is None, copies, spec.stem)
 
     def _load(self, engine: bytes, spec: EngineSpec) -> Engine:
         open_gpu()

@@ -8,6 +8,7 @@ from filelock import FileLock
 from harness.backends.base import EngineSpec
 from harness.backends.tensorrt.calibrator import entropy_calibrator
 from harness.backends.tensorrt.library import Library
+from harness.cuda.program import PACKED_FP16, TENSOR_TYPES
 from harness.passes.precisions import PRECISIONS
 from harness.support.cache_checksums import read_entry, write_entry
 from harness.support.errors import HarnessError
@@ -23,6 +24,7 @@ def engine_from_onnx(library: Library, graph: bytes, spec: EngineSpec) -> bytes:
         errors = "; ".join(str(parser.get_error(index)) for index in range(parser.num_errors))
         raise HarnessError(f"TensorRT {library.version} could not parse the graph: {errors}")
 
+    _set_packed_types(library, network, spec)
     config = library.create_config(builder, spec.precision, spec.platform.capability, calibrated)
     if PRECISIONS[spec.precision].builder_flags:
         library.hold_fp32(network, config, graph, calibrated)
@@ -51,6 +53,15 @@ def engine_from_onnx(library: Library, graph: bytes, spec: EngineSpec) -> bytes:
     if timings is not None:
         _save_timings(config, timings, path)
     return bytes(plan)
+
+
+def _set_packed_types(library: Library, network: Any, spec: EngineSpec) -> None:
+    """Have the tensors that meet our plugins lie as convolutions want them. Only packed heads are FP16."""
+    for output in map(network.get_output, range(network.num_outputs)):
+        if output.dtype == library.trt.float16:
+            output.allowed_formats = 1 << TENSOR_TYPES[PACKED_FP16].format_code
+    if spec.stem and not spec.embedded:
+        network.get_input(0).allowed_formats = 1 << TENSOR_TYPES[spec.stem.output_type].format_code
 
 
 def _stored_timings(config: Any, path: Path) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 
 from harness.backends.gpu.context import Binding, Enqueue
 from harness.backends.tensorrt.library import Library
-from harness.cuda.compiled_plugin import TYPE_CODES
+from harness.cuda.program import TENSOR_TYPES
 from harness.cuda.streams import Stream
 from harness.measure.layers import KernelTimes
 from harness.support.errors import HarnessError
@@ -39,7 +39,10 @@ class Engine:
                 raise self._library.failure(f"take '{name}' with shape {shape}")
         for name, shape, dtype, pointer in (*inputs, *outputs):
             actual = tuple(self._context.get_tensor_shape(name)), self._engine.get_tensor_dtype(name)
-            if (actual[0], int(actual[1])) != (shape, TYPE_CODES[dtype]):
+            kind = TENSOR_TYPES[dtype]
+            if kind.format_code and int(found := self._engine.get_tensor_format(name)) != kind.format_code:
+                raise HarnessError(f"the engine's tensor '{name}' lies as {found}, but should be {dtype}")
+            if (actual[0], int(actual[1])) != (shape, kind.type_code):
                 raise HarnessError(f"the engine's tensor '{name}' is {actual}, but should be {dtype} {shape}")
             if not self._context.set_tensor_address(name, pointer):
                 raise self._library.failure(f"bind '{name}'")

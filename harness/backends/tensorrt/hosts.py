@@ -13,7 +13,7 @@ import onnx
 from filelock import FileLock
 from onnx import helper
 
-from harness.backends.base import HostName, Platform
+from harness.backends.base import EngineSpec, HostName, Platform
 from harness.cuda.compiled_plugin import (
     PLUGIN_VERSION,
     compiled_from_plugin,
@@ -21,9 +21,12 @@ from harness.cuda.compiled_plugin import (
 )
 from harness.cuda.program import Plugin
 from harness.graph.initializers import add_initializer
+from harness.graph.names import INPUT
+from harness.passes.stem import without_stem
 from harness.support.cache_checksums import is_intact, staged_entry
 from harness.support.errors import HarnessError
 from harness.support.files import cache_dir, content_key, plugin_sources, shipped_dir, user_path
+from harness.tasks.stem import stem_plugin
 
 if TYPE_CHECKING:
     from harness.backends.tensorrt.library import Library
@@ -31,27 +34,40 @@ if TYPE_CHECKING:
 LIBRARY_NAME = "libharness_plugins.so"
 
 
-def graph_with_plugin(graph: bytes, plugin: Plugin, platform: Platform) -> bytes:
-    """Feed a graph's outputs to a plugin, compiled for this GPU, whose outputs take their place."""
+def graph_for_builder(graph: bytes, spec: EngineSpec) -> bytes:
+    """Return the graph as TensorRT gets it: with the plugins that run inside, and without the stem."""
+    if stem := spec.stem:
+        node = _node(stem_plugin(stem), stem.layer, [INPUT], spec.platform) if spec.embedded else None
+        graph = without_stem(onnx.load_model_from_string(graph), stem, node).SerializeToString(
+            deterministic=True
+        )
+    return graph_with_plugin(graph, spec.embedded.plugin, spec.platform) if spec.embedded else graph
+
+
+def _node(plugin: Plugin, name: str, inputs: list[str], platform: Platform) -> onnx.NodeProto:
     from harness.cuda.nvrtc import cubin_from_program
 
+    compiled = compiled_from_plugin(plugin, cubin_from_program(plugin.program, platform.capability))
+    return helper.make_node(
+        plugin.name,
+        inputs,
+        [output.name for output in plugin.outputs],
+        name,
+        domain="harness",
+        plugin_version=PLUGIN_VERSION,
+        recipe=words_from_compiled(compiled).tolist(),
+    )
+
+
+def graph_with_plugin(graph: bytes, plugin: Plugin, platform: Platform) -> bytes:
+    """Feed a graph's outputs to a plugin, compiled for this GPU, whose outputs take their place."""
     model = onnx.load_model_from_string(graph)
-    cubin = cubin_from_program(plugin.program, platform.capability)
     inputs = [output.name for output in model.graph.output]
     for data in plugin.constants:
         name = f"{plugin.name}/constant{len(inputs)}"
         add_initializer(model.graph, name, np.frombuffer(data, plugin.inputs[len(inputs)]))
         inputs.append(name)
-    node = helper.make_node(
-        plugin.name,
-        inputs,
-        [output.name for output in plugin.outputs],
-        plugin.name,
-        domain="harness",
-        plugin_version=PLUGIN_VERSION,
-        recipe=words_from_compiled(compiled_from_plugin(plugin, cubin)).tolist(),
-    )
-    model.graph.node.append(node)
+    model.graph.node.append(_node(plugin, plugin.name, inputs, platform))
     model.opset_import.append(helper.make_opsetid("harness", 1))
     del model.graph.output[:]
     for name, shape, dtype in plugin.outputs:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from onnx import NodeProto
 
+from harness.graph.activations import follow
 from harness.graph.index import GraphIndex, attribute
 
 _SATURATED = 6.0
@@ -32,19 +33,6 @@ def slow_to_fuse(indexed: GraphIndex, conv: NodeProto) -> Activation | None:
     if attribute(conv, "group", 1) > 1 or max(indexed.constants[conv.input[1]].dims[2:]) == 1:
         return None
     for operators, least in _LEAST_RANGE.items():
-        if output := _follow(indexed, conv.output[0], operators):
-            return Activation(output, least)
+        if chain := follow(indexed, conv.output[0], operators):
+            return Activation(chain[-1].output[0], least)
     return None
-
-
-def _follow(indexed: GraphIndex, start: str, operators: tuple[str, ...]) -> str | None:
-    """Return the end of a chain of these operators that reads nothing else, and that nothing else reads."""
-    tensors: list[str] = [start]
-    for operator in operators:
-        readers = (x for x in indexed.readers[tensors[-1]] if x.op_type == operator)
-        node = next((x for x in readers if set(x.input) <= set(tensors)), None)
-        if node is None:
-            return None
-        tensors.append(node.output[0])
-    closed = all(node.output[0] in tensors for name in tensors[:-1] for node in indexed.readers[name])
-    return tensors[-1] if closed else None

@@ -41,6 +41,8 @@ class Int8Options:
     search: bool = True
     """False for weights that detect nothing."""
     split_activations: bool = False
+    in_plugins: tuple[str, ...] = ()
+    """Nodes whose work a plugin will do. They stay out of INT8, unless they are pinned there."""
 
 
 def overflowing(model: Model, sample: CalibrationImages, graph: onnx.ModelProto | None = None) -> set[str]:
@@ -92,7 +94,7 @@ def quantise(
         return placement.graph(int8, limits, means)
 
     forced = pinned(placement, options.int8_layers)
-    allowed = set(placement.layers) - pinned(placement, options.fp16_layers)
+    allowed = set(placement.layers) - pinned(placement, options.fp16_layers) - set(options.in_plugins)
     order, errors, steps = list[str](), dict[str, float](), dict[int, SearchStep]()
 
     def chosen(kept: int) -> set[str]:

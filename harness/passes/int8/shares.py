@@ -30,7 +30,9 @@ def shares_in_graph(indexed: GraphIndex) -> Shares:
     return Shares(share_of(indexed, int8_nodes(indexed)), share_of(indexed, half))
 
 
-def shares_in_engine(indexed: GraphIndex, layers: Sequence[Mapping[str, Any]]) -> Shares | None:
+def shares_in_engine(
+    indexed: GraphIndex, layers: Sequence[Mapping[str, Any]], in_stem: Sequence[str] = ()
+) -> Shares | None:
     """Read TensorRT's inspector. A fused layer lists its nodes in its name, or in its metadata."""
     work, kinds = indexed.multiply_adds, dict[str, str]()
     for layer in layers:
@@ -47,6 +49,7 @@ def shares_in_engine(indexed: GraphIndex, layers: Sequence[Mapping[str, Any]]) -
         for name in work.keys() & {name.strip() for name in names}:
             if "Weights" in layer or name not in kinds:
                 kinds[name] = kind
+    kinds |= dict.fromkeys(in_stem, "fp16")
     if share_of(indexed, kinds.keys()) < _COVERAGE:
         return None
     int8, half = (

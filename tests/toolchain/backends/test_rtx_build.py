@@ -9,9 +9,12 @@ from harness.data.calibration import find_calibration_images
 from harness.models import zoo
 from harness.models.formats import load_model
 from harness.models.model import ModelFiles
+from harness.passes.fp16 import fp16_from_fp32
 from harness.passes.int8.quantise import Int8Options, quantise
+from harness.passes.optimise import Optimisations, Optimiser
 from harness.passes.precisions import graph_at_precision
 from harness.tasks.boxes.head import Thresholds
+from tests.exported_heads import detector
 from tests.onnx_models import save, tiny_end2end
 from tests.support import MODERN_AP, SSD_FILES, every_layer_cfg, scenes_for_calibration
 
@@ -161,3 +164,20 @@ def test_engines_can_be_captured_in_a_cuda_graph():
     library = Library("tensorrt_rtx")
     config = library.create_config(library.builder, "fp16", (8, 9))
     assert config.get_flag(library.trt.BuilderFlag.REQUIRE_USER_ALLOCATION)
+
+
+@pytest.mark.parametrize("precision", ["fp16", "int8"])
+def test_a_graph_between_packed_tensors_builds(precision, tmp_path):
+    export, layout = detector("yolov8")
+    model = load_model(ModelFiles(save(export, tmp_path), layout=layout))
+    optimiser = Optimiser(model, Optimisations(decoding=True, packed_heads=True, stem=True))
+    if precision == "int8":
+        sample = find_calibration_images(scenes_for_calibration(tmp_path), 4)
+        options = Int8Options("minmax", 100, 1, False, search=False, in_plugins=tuple(optimiser.moving))
+        graph, _ = quantise(model, Thresholds(), sample, options, lambda *_: None)
+    else:
+        graph = fp16_from_fp32(model.graph)
+    result, runtime = optimiser.apply(graph), load_runtime("tensorrt-rtx")
+    assert result.stem.output_type.startswith("int8" if precision == "int8" else "float16")
+    spec = EngineSpec(PLATFORM, "", precision, Profile(1, 2, 4), BuildOptions(), stem=result.stem)
+    assert len(runtime.build(result.graph.SerializeToString(), spec)) > 10_000

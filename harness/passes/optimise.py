@@ -1,0 +1,84 @@
+"""`graph: optimised`: the first and last operators of a network that move into plugins.
+
+They are found in the FP32 graph, and taken out once the precision's pass has converted all of it.
+"""
+
+from dataclasses import dataclass, replace
+
+import onnx
+from onnx import TensorProto, helper
+
+from harness.graph.index import GraphIndex
+from harness.graph.names import half_name, head_name
+from harness.models.model import Model
+from harness.passes.lifting import after_weights, find_decoding
+from harness.passes.stem import find_stem, first_convolution
+from harness.tasks.boxes.levels import LevelHead
+from harness.tasks.boxes.table import TableHead
+from harness.tasks.stem import Stem
+
+
+@dataclass(frozen=True)
+class Optimisations:
+    """Those that are to be tried."""
+
+    decoding: bool = False
+    packed_heads: bool = False
+    stem: bool = False
+
+
+@dataclass(frozen=True)
+class Optimised:
+    graph: onnx.ModelProto
+    """It still has the stem's nodes, since taking those out depends on where the plugins run."""
+    head: LevelHead | None
+    stem: Stem | None
+
+
+class Optimiser:
+    def __init__(self, model: Model, wanted: Optimisations) -> None:
+        self._wanted, indexed, table = wanted, GraphIndex(model.graph), model.head
+        self._lifted = (
+            find_decoding(indexed, table) if wanted.decoding and isinstance(table, TableHead) else None
+        )
+        first = first_convolution(indexed) if wanted.stem else None
+        moving = [*(after_weights(indexed) if self._lifted else ()), *([first] if first else ())]
+        self.moving = {node.name for node in moving}
+        """The nodes that are not to be quantised, since a plugin will do their work."""
+
+    def apply(self, converted: onnx.ModelProto) -> Optimised:
+        indexed = GraphIndex(converted)
+        stem = find_stem(indexed) if self._wanted.stem else None
+        if not self._lifted:
+            return Optimised(converted, None, stem)
+        tensors = self._lifted.tensors
+        # Equalisation and Q/DQ keep a convolution's output under its name, and FP16 adds to that.
+        makers = [indexed.producer.get(name) for name in tensors]
+        halves = [maker is None or maker.op_type == "Cast" for maker in makers]
+        packed = self._wanted.packed_heads and all(halves)
+        sources = [half_name(name) if half else name for name, half in zip(tensors, halves, strict=True)]
+        head = replace(self._lifted.head, packed=packed)
+        return Optimised(_ending_at(indexed, sources, head), head, stem)
+
+
+def _ending_at(indexed: GraphIndex, tensors: list[str], head: LevelHead) -> onnx.ModelProto:
+    kind, needed, nodes = TensorProto.FLOAT16 if head.packed else TensorProto.FLOAT, set(tensors), []
+    for node in reversed(indexed.nodes):
+        if needed.intersection(node.output):
+            needed.update(node.input)
+            nodes.append(node)
+    model = indexed.rebuilt(reversed(nodes), {})
+    graph, batch = model.graph, model.graph.input[0].type.tensor_type.shape.dim[0]
+    del graph.output[:]
+    for index, (tensor, shape) in enumerate(zip(tensors, head.shapes, strict=True)):
+        name = head_name(index)
+        graph.output.append(
+            helper.make_tensor_value_info(name, kind, [batch.dim_value or batch.dim_param, *shape])
+        )
+        if head.packed:  # With no node in between, nothing keeps TensorRT from writing the output directly.
+            next(node for node in graph.node if node.output[0] == tensor).output[0] = name
+        elif tensor in indexed.floats:
+            graph.node.append(helper.make_node("Identity", [tensor], [name], f"{name}/Identity"))
+        else:
+            graph.node.append(helper.make_node("Cast", [tensor], [name], f"{name}/Cast", to=kind))
+    return model
