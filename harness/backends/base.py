@@ -41,6 +41,11 @@ class Platform:
         return "tensorrt" in self.details and int(self.details["tensorrt"].split(".")[0]) < 11
 
     @property
+    def obeys_types(self) -> bool:
+        """Its builder is strongly typed, so whatever the graph leaves in FP32 runs in FP32."""
+        return "tensorrt-rtx" in self.details or int(self.details.get("tensorrt", "0").split(".")[0]) >= 10
+
+    @property
     def takes_packed_tensors(self) -> bool:
         return "tensorrt" in self.details
 

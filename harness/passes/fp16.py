@@ -5,7 +5,7 @@ from collections.abc import Mapping, Set
 
 import numpy as np
 import onnx
-from onnx import NodeProto, TensorProto, helper, numpy_helper
+from onnx import NodeProto, TensorProto, helper, numpy_helper, version_converter
 
 from harness.graph.decoding import decoding_outputs
 from harness.graph.index import WEIGHTED, GraphIndex
@@ -14,6 +14,7 @@ from harness.graph.names import half_name
 
 _SAFE = float(np.finfo(np.float16).max) / 2
 """Other images may give larger values than those that were tried."""
+_HALF_QDQ_OPSET = 19
 _PINNED = "harness.fp32"
 _ALWAYS_FP32 = {("Resize", 1), ("Resize", 2)}
 """Operator inputs whose type does not follow the data's."""
@@ -60,15 +61,20 @@ def kept_in_fp32(model: onnx.ModelProto) -> set[str]:
     return {name for item in model.metadata_props if item.key == _PINNED for name in json.loads(item.value)}
 
 
-def fp16_from_fp32(source: onnx.ModelProto, wide: Set[str] = frozenset()) -> onnx.ModelProto:
+def fp16_from_fp32(
+    source: onnx.ModelProto, wide: Set[str] = frozenset(), half_qdq: bool = False
+) -> onnx.ModelProto:
     """Return a copy that computes in FP16, apart from `needing_fp32`.
 
-    In a graph with Q/DQ, which is FP32 up to opset 18, FP16 starts at the weights that are not quantised.
+    Q/DQ is FP32 up to opset 18, so there FP16 starts at the weights that are not quantised. With
+    `half_qdq`, the graph moves to opset 19 and Q/DQ is converted too.
     """
+    if half_qdq and source.opset_import[0].version < _HALF_QDQ_OPSET:
+        source = version_converter.convert_version(source, _HALF_QDQ_OPSET)
     indexed = GraphIndex(source)
     floats, pinned = indexed.floats, needing_fp32(indexed, wide)
     outputs = {output.name for output in source.graph.output}
-    quantised = any(node.op_type == "QuantizeLinear" for node in indexed.nodes)
+    quantised = not half_qdq and any(node.op_type == "QuantizeLinear" for node in indexed.nodes)
     graph = helper.make_graph([], source.graph.name, source.graph.input, source.graph.output)
     model = helper.make_model(graph, opset_imports=source.opset_import, ir_version=source.ir_version)
     graph = model.graph
@@ -98,7 +104,8 @@ def fp16_from_fp32(source: onnx.ModelProto, wide: Set[str] = frozenset()) -> onn
         if not quantised:
             return False
         computed = [name for name in indexed.computed(node) if name in floats]
-        makers = {indexed.producer[name].op_type for name in computed if name in indexed.producer}
+        deciding = node.input[1:2] if node.op_type in WEIGHTED else computed
+        makers = {indexed.producer[name].op_type for name in deciding if name in indexed.producer}
         if {node.op_type, *makers} & {"QuantizeLinear", "DequantizeLinear"}:
             return True
         return node.op_type not in WEIGHTED and all(

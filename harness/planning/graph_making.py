@@ -112,9 +112,9 @@ def calibrated(
 
 
 def from_scales(
-    scales: Scales, spared: Sequence[str], model: Model, moving: Set[str], report: Reporter
+    scales: Scales, spared: Sequence[str], half_scales: bool, model: Model, moving: Set[str], report: Reporter
 ) -> Converted:
-    return Converted(*quantise.quantise_from_scales(model, scales, spared))
+    return Converted(*quantise.quantise_from_scales(model, scales, spared, half_scales))
 
 
 def for_calibrator(model: Model, moving: Set[str], report: Reporter) -> Converted:

@@ -134,6 +134,7 @@ class GraphPreparer:
             int8_layers=tuple(entry.int8_layers or ()),
             search=entry.weights != "random",
             split_activations=platform.fuses_int8_activations_slowly if split == "auto" else split,
+            half_scales=platform.obeys_types,
         )
 
     def _converted(self, source: _Source, precision: str) -> PreparedGraph:
@@ -161,8 +162,8 @@ class GraphPreparer:
         model = source.model
         scales, spared = _scales(model), model.entry.fp16_layers or ()
         if scales and not platform.has_calibrator:
-            make = partial(graph_making.from_scales, scales, spared)
-            return self._cached(source, "Quantising", make, scales, spared)
+            make = partial(graph_making.from_scales, scales, spared, platform.obeys_types)
+            return self._cached(source, "Quantising", make, scales, spared, platform.obeys_types)
         prepared = self._cached(source, "Preparing", graph_making.for_calibrator, "calibrator")
         sample = None if scales else self._sample
         key = content_key(

@@ -9,8 +9,8 @@ import polars as pl
 from harness.report.tables import setting_columns
 from harness.report.text import Table, span
 from harness.results.compare import Comparison
-from harness.results.rows import SCHEMA, SETTINGS, with_distinct_names
-from harness.results.trials import IDENTITY, Row
+from harness.results.rows import IDENTITY, SCHEMA, SETTINGS, with_distinct_names
+from harness.results.trials import Row
 
 _NUMBERS = (
     *(

@@ -9,9 +9,9 @@ import polars as pl
 from harness.experiment.axes import LABELLED
 from harness.results.conditions import read_observed
 from harness.results.recovery import unless_damaged
-from harness.results.rows import varies
+from harness.results.rows import IDENTITY, varies
 from harness.results.store import TrialRecord, axis_values
-from harness.results.trials import IDENTITY, Results, Row, ap_difference, latency_ratio
+from harness.results.trials import Results, Row, ap_difference, latency_ratio
 from harness.support.errors import InputError
 from harness.support.estimate import Estimate
 

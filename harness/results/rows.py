@@ -16,6 +16,7 @@ from harness.results import store
 from harness.results.accuracy import read_accuracy
 from harness.results.conditions import read_observed
 from harness.results.recovery import current_manifest, unless_damaged
+from harness.results.slow_int8 import slow_int8_notes
 from harness.results.store import axis_values
 from harness.support.console import warn
 from harness.support.files import user_path
@@ -23,6 +24,9 @@ from harness.tasks.boxes.bootstrap import interval
 from harness.tasks.table import TASKS
 
 SETTINGS = ("model", "backend", "precision", "batch", "profile", "plugins")
+IDENTITY = (*SETTINGS, "size", "calibration", "load", *LABELLED)
+"""The columns that tell a run's trials apart."""
+_ACROSS_PRECISIONS = [x for x in (*IDENTITY, "device") if x not in ("precision", "calibration")]
 STAGES = ("copy_in", "preprocess", "network", "postprocess", "copy_out")
 _TIMES = ("latency_p50_ms", "latency_p90_ms", "latency_p99_ms", "throughput")
 _GPU_STATE = ("joules_per_image", "watts", "clock_mhz", "celsius")
@@ -156,7 +160,10 @@ def load_rows(folder: Path, *others: Path, superseded: bool = False) -> pl.DataF
         if len(present) < len(trials):
             warn(f"{path}: {len(trials) - len(present)} of {len(trials)} trials have not run yet")
         labels = {"dataset": manifest.dataset} if manifest.dataset else {}
-        found = [row | labels | {"superseded": False} for row in _readable(present)]
+        found: list[dict[str, Any]] = [row | labels | {"superseded": False} for row in _readable(present)]
+        notes = slow_int8_notes(found, _ACROSS_PRECISIONS, store.trial_folder(path, ""))
+        for row in (row for row in found if row["trial"] in notes):
+            row["note"] = " ".join(filter(None, [row["note"], notes[row["trial"]]]))
         if superseded:
             names = sorted(set(store.trial_names(path)) - set(manifest.trials))
             older = _readable([store.trial_folder(path, trial) for trial in names])

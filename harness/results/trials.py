@@ -9,21 +9,18 @@ from typing import Any
 
 import polars as pl
 
-from harness.experiment.axes import LABELLED
 from harness.measure.intervals import ratio_estimate
 from harness.passes.precisions import FLOATING
 from harness.results import store
 from harness.results.accuracy import read_accuracy
 from harness.results.recovery import current_manifest, unless_damaged
-from harness.results.rows import SETTINGS, load_rows, run_names
+from harness.results.rows import IDENTITY, load_rows, run_names
 from harness.support.estimate import Estimate
 from harness.tasks.boxes.accuracy import Accuracy
 from harness.tasks.boxes.bootstrap import difference
 
 Row = dict[str, Any]
 Folders = str | PathLike[str] | Sequence[str | PathLike[str]]
-IDENTITY = (*SETTINGS, "size", "calibration", "load", *LABELLED)
-"""The columns that tell a run's trials apart."""
 
 
 class Results:

@@ -3,7 +3,8 @@
 A convolution's input and weights are quantised, and its output is left to the next layer, so the heads, where
 boxes and scores meet, never get a scale. TensorRT writes INT8 straight from a layer only if every reader
 wants it at one scale. So tensors that pooling, resizing or concatenation join share theirs, and residual
-additions and average pools read INT8 too.
+additions and average pools read INT8 too. What an INT8 layer writes for another is rounded at once, so
+that those operators, and any reader that stays in FP16, take the same INT8 tensor.
 """
 
 import math
@@ -22,7 +23,7 @@ from harness.passes.int8.equalise import by_input_channel, has_kernel
 from harness.passes.int8.ranges import LEVELS
 from harness.support.arrays import Floats
 
-_PASSING = (
+PASSING = (
     "Concat",
     "Identity",
     "MaxPool",
@@ -34,12 +35,17 @@ _PASSING = (
     "Transpose",
 )
 """Quantising before these or after them gives the same."""
+_JOINING = ("Concat", "Identity", "MaxPool", "Resize", "Split")
+"""Of those, the ones that TensorRT runs on the packed INT8 tensors of its convolutions."""
 _POOLS = ("AveragePool", "GlobalAveragePool")
 
 
 class QdqPlacement:
-    def __init__(self, indexed: GraphIndex, split_activations: bool = False) -> None:
-        self.indexed = indexed
+    def __init__(
+        self, indexed: GraphIndex, split_activations: bool = False, half_scales: bool = False
+    ) -> None:
+        """With `half_scales`, every scale is exact in FP16."""
+        self.indexed, self._half_scales = indexed, half_scales
         decoding = decoding_outputs([(node.op_type, node.input, node.output) for node in indexed.nodes])
         self.layers = {
             node.name: inputs
@@ -50,6 +56,10 @@ class QdqPlacement:
         }
         """The nodes that can run in INT8, each with the tensors that it then reads in INT8."""
         self.tensors = list(dict.fromkeys(name for inputs in self.layers.values() for name in inputs))
+        self._writers: dict[str, NodeProto | None] = {}
+        for node in indexed.nodes:
+            before = self._writers.get(next(iter(indexed.computed(node)), ""))
+            self._writers |= dict.fromkeys(node.output, node if node.name in self.layers else before)
         convolutions = (node for node in indexed.nodes if node.name in self.layers and node.op_type == "Conv")
         self._split = {
             node.output[0]: activation
@@ -75,7 +85,7 @@ class QdqPlacement:
     def _follows_channel_scale(self, name: str) -> bool:
         """TensorRT 8.6 fails on an assertion as it merges such a node into the QuantizeLinear behind it."""
         indexed, node = self.indexed, self.indexed.producer.get(name)
-        if node is not None and node.op_type in _PASSING:
+        if node is not None and node.op_type in PASSING:
             return any(map(self._follows_channel_scale, indexed.computed(node)))
         if node is None or node.op_type not in ("Add", "BatchNormalization", "Div", "Mul", "Sub"):
             return False
@@ -85,8 +95,8 @@ class QdqPlacement:
         """Give each tensor the widest range of those that it is joined with."""
         groups = {name: {name} for name in limits}
         for node in self.indexed.nodes:
-            if node.op_type in _PASSING and attribute(node, "mode", b"nearest") == b"nearest":
-                names = [*(node.input if node.op_type == "Concat" else node.input[:1]), *node.output]
+            if passed := _passed_on(node):
+                names = [*passed, *node.output]
                 joined = set(names).union(*(groups.get(name, ()) for name in names))
                 groups.update(dict.fromkeys(joined, joined))
         widest = {name: max(limits.get(other, 0) for other in group) for name, group in groups.items()}
@@ -95,21 +105,38 @@ class QdqPlacement:
             for name, (output, least) in self._split.items()
             if widest.get(output)
         }
-        return {name: widest[name] for name in limits} | before
+        return {name: limit for name, limit in widest.items() if limit} | before
+
+    def writer(self, name: str) -> str | None:
+        """Return the layer that a tensor comes from, through activations and the like."""
+        return node.name if (node := self._writers.get(name)) else None
 
     def worthwhile(self, chosen: Set[str]) -> set[str]:
         """Leave out the additions and pools that follow a float convolution, where INT8 gains nothing."""
 
         def follows_int8(name: str) -> bool:
-            node = self.indexed.producer.get(name)
-            while node is not None and node.name not in self.layers and self.indexed.computed(node):
-                node = self.indexed.producer.get(self.indexed.computed(node)[0])
+            node = self._writers.get(name)
             return node is not None and (node.op_type != "Conv" or node.name in chosen)
 
         nodes = (node for node in self.indexed.nodes if node.name in chosen)
         return {
             x.name for x in nodes if x.op_type == "Conv" or all(map(follows_int8, self.indexed.computed(x)))
         }
+
+    def _written_in_int8(self, chosen: Set[str]) -> set[str]:
+        """Return the tensors on the way from one INT8 layer to another."""
+        wanted = {name for layer in chosen for name in self.layers[layer]}
+        for node in reversed(self.indexed.nodes):
+            if node.op_type in _JOINING and wanted.issuperset(node.output):
+                wanted.update(_passed_on(node))
+        return {name for name in wanted if self.writer(name) in chosen}
+
+    def _scale(self, scale: Any) -> Floats:
+        if not self._half_scales:
+            return np.array(scale, np.float32)
+        half = np.float16(np.minimum(scale, 2.0**15))
+        raised = np.where(half < scale, np.nextafter(half, np.float16(np.inf)), half)  # So none is zero.
+        return np.array(np.maximum(raised, scale), np.float32)
 
     def graph(
         self, chosen: Set[str], limits: Mapping[str, float], means: Mapping[str, Floats] | None = None
@@ -129,13 +156,17 @@ class QdqPlacement:
         # An activation and the addition that alone reads it are one kernel, with no need to round in between.
         outputs = (self._split[name].output for name in early)
         joined = {name for name in outputs if [node.op_type for node in indexed.readers[name]] == ["Add"]}
+        written = self._written_in_int8(chosen) & limits.keys()
         for node in indexed.nodes:
-            inputs, wanted = list(node.input), self.layers[node.name] if node.name in chosen else ()
+            inputs, wanted = list(node.input), set(self.layers[node.name] if node.name in chosen else ())
+            wanted |= written.intersection(
+                self.layers.get(node.name, node.input if node.op_type in _JOINING else ())
+            )
             for index, name in enumerate(inputs):
                 if name in early or (name in wanted and name not in joined):
-                    inputs[index] = pair(name, np.array(limits[name] / LEVELS, np.float32))
+                    inputs[index] = pair(name, self._scale(limits[name] / LEVELS))
             if node.name in chosen and node.op_type == "Conv":
-                kernel, scale, bias = _rounded(indexed, node, None if means is None else means[node.input[0]])
+                kernel, scale, bias = self._rounded(node, None if means is None else means[node.input[0]])
                 constants.update({f"{node.name}/kernel": kernel, f"{node.name}/bias": bias})
                 node = with_inputs(
                     node, [inputs[0], pair(f"{node.name}/kernel", scale, axis=0), f"{node.name}/bias"]
@@ -147,20 +178,27 @@ class QdqPlacement:
                 nodes.append(with_inputs(node, inputs))
         return indexed.rebuilt(nodes, constants)
 
+    def _rounded(self, node: NodeProto, mean: Floats | None) -> tuple[Floats, Floats, Floats]:
+        """Return the kernel on its INT8 grid, each filter's scale, and the bias."""
+        indexed = self.indexed
+        kernel = indexed.array(node.input[1])
+        bias = indexed.array(node.input[2]) if any(node.input[2:]) else np.zeros(len(kernel), np.float32)
+        largest = np.abs(kernel).max(axis=(1, 2, 3))
+        scale = self._scale(np.maximum(largest, max(float(largest.max()) * 1e-6, 1e-12)) / np.float32(LEVELS))
+        rounded = np.rint(kernel / scale[:, None, None, None]) * scale[:, None, None, None]
+        if mean is not None:
+            bias = bias - ((rounded - kernel) * by_input_channel(node, kernel, mean)).sum(axis=(1, 2, 3))
+        return rounded, scale, bias
+
 
 _PAIR = ("QuantizeLinear", "DequantizeLinear")
 
 
-def _rounded(indexed: GraphIndex, node: NodeProto, mean: Floats | None) -> tuple[Floats, Floats, Floats]:
-    """Return the kernel on its INT8 grid, each filter's scale, and the bias."""
-    kernel = indexed.array(node.input[1])
-    bias = indexed.array(node.input[2]) if any(node.input[2:]) else np.zeros(len(kernel), np.float32)
-    largest = np.abs(kernel).max(axis=(1, 2, 3))
-    scale = np.maximum(largest, max(float(largest.max()) * 1e-6, 1e-12)) / np.float32(LEVELS)
-    rounded = np.rint(kernel / scale[:, None, None, None]) * scale[:, None, None, None]
-    if mean is not None:
-        bias = bias - ((rounded - kernel) * by_input_channel(node, kernel, mean)).sum(axis=(1, 2, 3))
-    return rounded, scale, bias
+def _passed_on(node: NodeProto) -> list[str]:
+    """Return the inputs whose values a node only passes on."""
+    if node.op_type not in PASSING or attribute(node, "mode", b"nearest") != b"nearest":
+        return []
+    return list(node.input if node.op_type == "Concat" else node.input[:1])
 
 
 def int8_nodes(indexed: GraphIndex) -> set[str]:

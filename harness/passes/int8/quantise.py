@@ -12,6 +12,7 @@ from harness.graph.names import layer_of
 from harness.models.model import Model
 from harness.passes.fp16 import fp16_from_fp32, too_large
 from harness.passes.int8 import probes
+from harness.passes.int8.costs import Costs
 from harness.passes.int8.equalise import equalised
 from harness.passes.int8.qdq import QdqPlacement
 from harness.passes.int8.ranges import LEVELS, METHODS, Method
@@ -41,6 +42,8 @@ class Int8Options:
     search: bool = True
     """False for weights that detect nothing."""
     split_activations: bool = False
+    half_scales: bool = False
+    """Q/DQ is in FP16 too, for a builder that obeys the graph's types."""
     in_plugins: tuple[str, ...] = ()
     """Nodes whose work a plugin will do. They stay out of INT8, unless they are pinned there."""
 
@@ -75,7 +78,7 @@ def quantise(
         graph, channels = equalised(indexed, channels)
         indexed = GraphIndex(graph)
     placement, means = (
-        QdqPlacement(indexed, options.split_activations),
+        QdqPlacement(indexed, options.split_activations, options.half_scales),
         {name: item.mean for name, item in channels.items()},
     )
     peaks = {name: max(float(item.peak.max()), 1e-6) for name, item in channels.items()}
@@ -97,8 +100,11 @@ def quantise(
     allowed = set(placement.layers) - pinned(placement, options.fp16_layers) - set(options.in_plugins)
     order, errors, steps = list[str](), dict[str, float](), dict[int, SearchStep]()
 
+    def without(spared: Set[str]) -> set[str]:
+        return placement.worthwhile(allowed - spared) | forced
+
     def chosen(kept: int) -> set[str]:
-        return placement.worthwhile(allowed - set(order[:kept])) | forced
+        return without(set(order[:kept]))
 
     kept, wide, scorer = 0, set[str](), None
     if options.search:
@@ -113,8 +119,8 @@ def quantise(
             return steps[count].estimated_loss
 
         errors = scorer.errors(list(placement.layers), sum(indexed.multiply_adds.values()), report)
-        shares = {name: share_of(indexed, {name}) for name in errors}
-        order = worst_first({name: x for name, x in errors.items() if name in allowed - forced}, shares)
+        costs, free = Costs(placement), {name: x for name, x in errors.items() if name in allowed - forced}
+        order = worst_first(free, lambda spared: costs.time(without(spared)))
         kept = count_to_keep(len(order), loss, lambda count: share_of(indexed, chosen(count)), options.budget)
         if kept not in steps:
             loss(kept)
@@ -128,19 +134,19 @@ def quantise(
         layers=_layers(placement, int8, errors, limits, peaks),
         steps=[steps[count] for count in sorted(steps)],
     )
-    return fp16_from_fp32(variant(int8), wide), account
+    return fp16_from_fp32(variant(int8), wide, options.half_scales), account
 
 
 def quantise_from_scales(
-    model: Model, scales: Mapping[str, float], fp16_layers: Sequence[str]
+    model: Model, scales: Mapping[str, float], fp16_layers: Sequence[str], half_scales: bool = False
 ) -> tuple[onnx.ModelProto, Quantisation]:
     """Use a calibration table's scales as they are, for each layer whose inputs have one."""
-    placement = QdqPlacement(GraphIndex(model.graph))
+    placement = QdqPlacement(GraphIndex(model.graph), half_scales=half_scales)
     limits = {name: scales[name] * LEVELS for name in placement.tensors if name in scales}
     covered = {name for name, inputs in placement.layers.items() if limits.keys() >= set(inputs)}
     int8 = placement.worthwhile(covered - pinned(placement, fp16_layers))
     account = Quantisation("tensorrt", 0, None, None, _layers(placement, int8, {}, limits, {}), [])
-    return fp16_from_fp32(placement.graph(int8, limits)), account
+    return fp16_from_fp32(placement.graph(int8, limits), half_qdq=half_scales), account
 
 
 def _batch(model: Model) -> int:

@@ -17,7 +17,7 @@ from harness.tasks.boxes.head import Detections, Thresholds
 from harness.tasks.boxes.postprocess import AnyHead, detections_from_outputs
 
 _FIXED_COST = 0.002
-"""Leaving INT8 and coming back costs about this share of the work, however small the layer."""
+"""Sparing a layer counts for this share of the time at least, so errors order those that cost nothing."""
 _RANKING_WORK = 2e13
 """Multiply-adds to spend on ranking, within the limits on the number of images."""
 _USUAL_SHARE = 0.7
@@ -65,8 +65,15 @@ class VariantScorer:
         return errors
 
 
-def worst_first(errors: Mapping[str, float], shares: Mapping[str, float]) -> list[str]:
-    return sorted(errors, key=lambda name: -errors[name] / (shares.get(name, 0) + _FIXED_COST))
+def worst_first(errors: Mapping[str, float], time: Callable[[Set[str]], float]) -> list[str]:
+    """Order layers by their error for the time that sparing them adds, once those before are spared."""
+    order, left = list[str](), dict(errors)
+    while left:
+        before = time(spared := set(order))
+        costs = {name: max(time(spared | {name}) - before, 0) + _FIXED_COST for name in left}
+        order.append(max(left, key=lambda name: left[name] / costs[name]))
+        del left[order[-1]]
+    return order
 
 
 def count_to_keep(

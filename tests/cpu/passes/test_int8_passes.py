@@ -6,14 +6,16 @@ import pytest
 
 from harness import InputError
 from harness.graph.index import GraphIndex
+from harness.graph.sessions import Session
 from harness.models.formats import load_model
 from harness.passes.fp16 import fp16_from_fp32, kept_in_fp32, too_large
 from harness.passes.int8 import probes
 from harness.passes.int8.calibration_table import read_table, table_from_scales
+from harness.passes.int8.costs import Costs
 from harness.passes.int8.equalise import equalised
 from harness.passes.int8.qdq import QdqPlacement
 from harness.passes.int8.ranges import METHODS
-from harness.passes.int8.search import count_to_keep
+from harness.passes.int8.search import count_to_keep, worst_first
 from harness.passes.int8.sensitivity import LikelyTruth, disagreement
 from harness.passes.int8.shares import Shares, mismatch, shares_in_engine, shares_in_graph
 from harness.tasks.boxes.head import Detections
@@ -104,6 +106,68 @@ def test_placement_suits_tensorrts_fusions(tmp_path):
     assert scales(4)[0] and scales(4)[1:] == scales(3)
     assert scales(6) == scales(8)  # Joined through the pool and the concatenation.
     assert graph.producer[graph.producer["head0"].input[0]].op_type == "Conv"
+
+
+def branching(folder):
+    """Layer 0 is read by layer 1, and with that by layer 3, through a concatenation."""
+    net = start().add("conv", filters=8, activation="swish").add("conv", filters=8, activation="swish")
+    net.add("route", layers=[-1, -2]).add("conv", filters=2, activation="linear")
+    return QdqPlacement(view_of(net, folder))
+
+
+@pytest.mark.parametrize(("spared", "rounded"), [(None, [1, 1, 1]), (1, [1, 0, 1]), (2, [1, 0, 0])])
+def test_an_int8_layer_writes_one_tensor_for_all_its_readers(spared, rounded, tmp_path):
+    placement = branching(tmp_path)
+    layers = list(placement.layers)
+    chosen = {name for index, name in enumerate(layers) if index != spared}
+    graph = GraphIndex(placement.graph(chosen, placement.shared(dict.fromkeys(placement.tensors, 2.0))))
+    first, second = (node.output[0] for node in graph.nodes if node.op_type == "Mul")
+    joined = next(node.output[0] for node in graph.nodes if node.op_type == "Concat")
+    readers = [{node.op_type for node in graph.readers[name]} for name in (first, second, joined)]
+    assert [x == {"QuantizeLinear"} for x in readers] == list(map(bool, rounded))
+    shares = shares_in_graph(GraphIndex(fp16_from_fp32(graph.model)))
+    assert shares.int8 + shares.fp16 == pytest.approx(1)
+
+
+def test_sparing_a_layer_among_int8_ones_costs_its_reformats(tmp_path):
+    placement = branching(tmp_path)
+    costs, layers = Costs(placement), list(placement.layers)
+    pixels, whole = 12 * 16, Costs(placement).time(set(layers))
+    assert (costs.time(set()), whole) == (1, 0.5)
+    # All are bound by memory. Layer 1 moves 16 channels, and its input and its output are then converted.
+    moved = sum(
+        np.prod(placement.indexed.shape(name))
+        for node in placement.indexed.nodes
+        if node.name in layers
+        for name in (node.input[0], node.output[0])
+    )
+    added = costs.time(set(layers) - {layers[1]}) - whole
+    assert added == pytest.approx((16 * pixels + 3 * 16 * pixels) / (2 * moved))
+
+
+def test_a_neighbour_of_a_spared_layer_is_spared_before_a_worse_one_elsewhere():
+    def time(spared):
+        """Each run of spared layers in a chain costs two reformats."""
+        return 0.01 * len(spared) + 0.2 * sum(chr(ord(name) - 1) not in spared for name in spared)
+
+    assert worst_first({"a": 9, "b": 1, "c": 0, "d": 0, "e": 3}, time)[:3] == ["a", "b", "e"]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_for_a_strongly_typed_builder_nothing_between_the_ends_is_fp32(seed, tmp_path):
+    view = view_of(random_network(seed), tmp_path)
+    placement = QdqPlacement(view, half_scales=True)
+    peaks = {name: max(float(item.peak.max()), 1e-6) for name, item in statistics(view).items()}
+    graph = placement.graph(placement.worthwhile(set(placement.layers)), placement.shared(peaks))
+    half = GraphIndex(fp16_from_fp32(graph, half_qdq=True))
+    onnx.checker.check_model(half.model, full_check=True)
+    assert half.model.opset_import[0].version == 19
+    assert {half.array(x.input[1]).dtype.name for x in half.nodes if "Linear" in x.op_type} == {"float16"}
+    assert not {name for x in half.nodes if x.op_type == "Conv" for name in x.input} & half.floats
+    (expected,) = run_graph(graph, IMAGES)
+    (found,) = Session(half.model.SerializeToString()).run({"input": IMAGES})
+    assert np.linalg.norm(found - expected) < 0.03 * np.linalg.norm(expected)
+    assert shares_in_graph(half).int8 == shares_in_graph(GraphIndex(graph)).int8
 
 
 @pytest.mark.parametrize("seed", range(30))

@@ -93,7 +93,9 @@ def test_every_darknet_layer_builds(tmp_path):
 
 
 def int8_graph(files, folder, *fp16_layers, split=False):
-    options = Int8Options("minmax", 100, 0, True, fp16_layers, search=False, split_activations=split)
+    options = Int8Options(
+        "minmax", 100, 0, True, fp16_layers, search=False, split_activations=split, half_scales=True
+    )
     sample = find_calibration_images(scenes_for_calibration(folder), 2)
     return quantise(load_model(files), Thresholds(), sample, options, lambda *_: None)[0].SerializeToString()
 
@@ -111,6 +113,12 @@ def test_int8_graphs_build(name, spared, coco, tmp_path):
     assert (
         len(build(int8_graph(zoo.MODELS[name].files(), tmp_path, spared), "int8", Profile(1, 2, 4))) > 400_000
     )
+
+
+@pytest.mark.parametrize("name", MODERN_AP)
+def test_todays_exports_build_in_int8(name, shared, tmp_path):
+    graph = int8_graph(ModelFiles(shared / f"models/modern/{name}.onnx"), tmp_path)
+    assert len(build(graph, "int8", Profile(1, 2, 2))) > 500_000
 
 
 def test_int8_builds_with_every_layer_and_shrinks_the_weights(tmp_path):
