@@ -11,22 +11,17 @@ The exit status is 1 if one is missed. Both versions run in this Python, and 0.3
 
 import argparse
 import json
-import os
 import statistics
-import subprocess
 import sys
 import tempfile
-from contextlib import suppress
-from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 import onnx
-import psutil
 
+from benchmarks.checkout import Checkout, Outcome, checkout_path
 from benchmarks.scoring import write_repeated
 from harness.data.dataset import load_dataset
 from harness.data.images import read_image
@@ -36,66 +31,6 @@ from harness.support.machine import cpu_name, usable_cores
 
 BATCH = 16
 SCORES, IOUS = [0.001, 0.005, 0.01, 0.05, 0.25], [0.45, 0.5, 0.6, 0.65, 0.7]
-
-ADOPT = """
-import sys, pathlib, unittest.mock
-from harness.backends import cache
-from harness.experiment import loading, plan
-
-experiment, engine = map(pathlib.Path, sys.argv[1:])
-(trial,) = plan.make_plan(loading.load_experiment(experiment)).trials
-backend = type(cache.get_backend(trial.engine.platform.backend))
-with unittest.mock.patch.object(backend, "build", return_value=engine.read_bytes()):
-    cache.build_engine((trial.files, trial.engine), print)
-"""
-"""Has 0.3.0 cache a given engine in place of building one."""
-
-
-@dataclass
-class Outcome:
-    seconds: float
-    memory_gb: float
-    """The most that the command's processes held together."""
-    rows: list[dict[str, Any]]
-
-
-class Checkout:
-    """A version of harness, with a cache of its own."""
-
-    def __init__(self, source: Path, folder: Path, cache: Path, common: dict[str, Any]) -> None:
-        self._folder, self.common, self._numbers = folder, common, count()
-        own = {"PYTHONPATH": str(source.resolve()), "HARNESS_CACHE": str(cache.resolve())}
-        self._environment = {**os.environ, **own}
-
-    def adopt(self, engine: Path) -> None:
-        """Two builds differ in speed and AP, so both versions run one engine of the exported graph."""
-        write_json(self._folder / "adopt.yaml", self.common)
-        command = [sys.executable, "-c", ADOPT, "adopt.yaml", engine.resolve()]
-        subprocess.run(command, cwd=self._folder, env=self._environment, check=True)
-
-    def run(self, **changes: Any) -> Outcome:
-        """Run an experiment into a new results folder."""
-        name = str(next(self._numbers))
-        write_json(self._folder / f"{name}.yaml", {**self.common, **changes})
-        command = ["run", f"{name}.yaml", "--out", name, "--no-report", "--format", "json"]
-        with tempfile.TemporaryFile() as output:
-            start, peak = perf_counter(), 0
-            process = psutil.Popen(
-                [sys.executable, "-m", "harness", *command],
-                cwd=self._folder,
-                env=self._environment,
-                stdout=output,
-            )
-            while process.poll() is None:
-                with suppress(psutil.NoSuchProcess, psutil.TimeoutExpired):
-                    peak = max(peak, sum(x.memory_info().rss for x in (process, *process.children(True))))
-                    process.wait(0.1)
-            seconds = perf_counter() - start
-            if process.returncode:
-                raise subprocess.CalledProcessError(process.returncode, command)
-            print(f"{self._folder.name} {name}: {seconds:.1f} s", flush=True)
-            output.seek(0)
-            return Outcome(seconds, peak / 1e9, json.load(output))
 
 
 def distinct_copies(
@@ -262,7 +197,9 @@ def main() -> None:
     parser.add_argument("model", type=Path, help="an ONNX file")
     parser.add_argument("annotations", type=Path)
     parser.add_argument("images", type=Path)
-    parser.add_argument("--before", type=Path, required=True, help="a checkout of the earlier release")
+    parser.add_argument(
+        "--before", type=checkout_path, required=True, help="a checkout of the earlier release"
+    )
     parser.add_argument("--layout", default="yolov5")
     parser.add_argument("--count", type=int, default=5000)
     parser.add_argument("--singles", type=int, default=25, help="how many of the grid's trials to run alone")
@@ -270,8 +207,6 @@ def main() -> None:
     parser.add_argument("--backend", default="tensorrt")
     parser.add_argument("--out", type=Path, help="results/reference/answer.json, for TensorRT")
     options = parser.parse_args()
-    if not (options.before / "harness/__main__.py").exists():  # Or the installed one would run instead.
-        parser.error(f"{options.before} is not a checkout of harness")
     if options.backend != "tensorrt" and not options.out:
         parser.error("another backend needs --out")
 

@@ -22,8 +22,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from onnx import TensorProto, helper
+from onnx import NodeProto, TensorProto, ValueInfoProto, helper
 
+from benchmarks.checkout import checkout_path
 from harness.backends.base import BuildOptions, EngineSpec, Platform, Profile
 from harness.backends.gpu.context import Binding, output_bindings
 from harness.backends.probing import probe
@@ -159,7 +160,7 @@ def time_before(
 ) -> dict[int, float]:
     """Return the earlier release's time at each batch. Its results must be the same."""
     arguments = [str(case.export), str(thresholds.score), platform.details["compute_capability"]]
-    environment = {**os.environ, "PYTHONPATH": str(checkout.resolve())}
+    environment = {**os.environ, "PYTHONPATH": str(checkout)}
     compiled = subprocess.check_output(
         [sys.executable, "-c", OLD_PLUGIN, *arguments], cwd=checkout, env=environment
     )
@@ -178,15 +179,13 @@ def time_before(
     return {batch: time(batch) for batch in BATCHES}
 
 
-def build_efficient_nms(library: Library, platform: Platform, case: Input, thresholds: Thresholds) -> Engine:
-    inputs = [
-        helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", *array.shape[1:]])
-        for name, array in (("all_boxes", case.boxes), ("all_scores", case.scores))
-    ]
+def efficient_nms(
+    inputs: list[str], thresholds: Thresholds, centres: bool = False
+) -> tuple[NodeProto, list[ValueInfoProto]]:
     names = ["counts", "boxes", "scores", "classes"]
     node = helper.make_node(
         "EfficientNMS_TRT",
-        [item.name for item in inputs],
+        inputs,
         names,
         score_threshold=thresholds.score,
         iou_threshold=thresholds.iou,
@@ -194,12 +193,21 @@ def build_efficient_nms(library: Library, platform: Platform, case: Input, thres
         background_class=-1,
         score_activation=0,
         class_agnostic=0,
-        box_coding=0,
+        box_coding=int(centres),
     )
     types = (TensorProto.INT32, TensorProto.FLOAT, TensorProto.FLOAT, TensorProto.INT32)
     outputs = [
         helper.make_tensor_value_info(name, kind, None) for name, kind in zip(names, types, strict=True)
     ]
+    return node, outputs
+
+
+def build_efficient_nms(library: Library, platform: Platform, case: Input, thresholds: Thresholds) -> Engine:
+    inputs = [
+        helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", *array.shape[1:]])
+        for name, array in (("all_boxes", case.boxes), ("all_scores", case.scores))
+    ]
+    node, outputs = efficient_nms([item.name for item in inputs], thresholds)
     graph = helper.make_graph([node], "efficient_nms", inputs, outputs)
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
     spec = EngineSpec(platform, "", "fp32", Profile(1, 1, IMAGES), BuildOptions(None, 0, timing_cache=False))
@@ -280,7 +288,7 @@ def main() -> None:
         default=["yolov3-tiny", "yolo-fastest-1.1"],
         help="Darknet models of the zoo, or ONNX files",
     )
-    parser.add_argument("--before", type=Path, help="a checkout of 0.3.0, to time on the ONNX files")
+    parser.add_argument("--before", type=checkout_path, help="a checkout of 0.3.0, to time on the ONNX files")
     parser.add_argument("--torch-python", default=sys.executable, help="a Python that has torchvision")
     parser.add_argument("--out", type=Path, default=Path("results/reference/postprocess.json"))
     options = parser.parse_args()
