@@ -87,7 +87,8 @@ def measure_builds(
     """The first model's exported graph is built too, for the earlier release to run."""
     sweep = {**checkout.common["sweep"], "graph": ["optimised", "exported"]}
     first, exported, second, _ = checkout.run(models=models, dataset=dataset, sweep=sweep).rows
-    (on_cpu,) = checkout.run(models=models[1:], dataset=dataset, sweep={"backend": "onnxruntime"}).rows
+    cpu = {"sweep": {"backend": "onnxruntime"}, "timing": {"samples": 1}}
+    (on_cpu,) = checkout.run(models=models[1:], dataset=dataset, **cpu).rows
     return {
         "distinct_pictures": first["images"],
         "exported_engine": exported["engine"],

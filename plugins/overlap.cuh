@@ -11,12 +11,25 @@ __device__ inline float4 box_at(const Buffers& buffers, size_t box) {
 #endif
 }
 
+struct Areas {
+    float common, either;
+};
+
+__device__ inline Areas areas_of(float4 a, float4 b) {
+    const float common = fmaxf(fminf(a.z, b.z) - fmaxf(a.x, b.x), 0) * fmaxf(fminf(a.w, b.w) - fmaxf(a.y, b.y), 0);
+    return {common, (a.z - a.x) * (a.w - a.y) + (b.z - b.x) * (b.w - b.y) - common};
+}
+
+// This rules out nearly all pairs, with no division and no branch.
+__device__ inline bool may_overlap(float4 a, float4 b) {
+    const Areas areas = areas_of(a, b);
+    return (IOU_THRESHOLD < 1) & (areas.common > 0) & !(areas.common < areas.either * (IOU_THRESHOLD * 0.999f));
+}
+
 __device__ inline bool overlaps(float4 a, float4 b) {
-    float width = fminf(a.z, b.z) - fmaxf(a.x, b.x), height = fminf(a.w, b.w) - fmaxf(a.y, b.y);
-    float common = width * height, either = (a.z - a.x) * (a.w - a.y) + (b.z - b.x) * (b.w - b.y) - common;
-    // Nearly all pairs end here, before the slow division.
-    if (IOU_THRESHOLD >= 1 || width <= 0 || height <= 0 || common < either * (IOU_THRESHOLD * 0.999f)) return false;
-    float iou = common / either;
+    if (!may_overlap(a, b)) return false;
+    const Areas areas = areas_of(a, b);
+    const float iou = areas.common / areas.either;
     if (!DIOU || !(iou > IOU_THRESHOLD)) return iou > IOU_THRESHOLD;
 
     float dx = ((a.x + a.z) - (b.x + b.z)) * 0.5f, dy = ((a.y + a.w) - (b.y + b.w)) * 0.5f;

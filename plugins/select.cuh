@@ -122,13 +122,11 @@ __device__ inline Kept select_detections(const Buffers& buffers) {
     if (threadIdx.x < BUCKETS) buckets.sizes[threadIdx.x] = 0;
     Workspace& work = buffers.workspace<Workspace>();
     Kept kept{SHARED_KEPT ? boxes : work.kept_boxes, SHARED_KEPT ? keys : work.kept_keys, buckets, 0};
-    if (SHORTLISTED) {
-        const Pending others{work.keys, work.count, work.shortlist.left, work.shortlist.ceiling};
-        walk(buffers, thinned_out(work.shortlist), kept);
-        walk(buffers, others, kept);
-    } else {
-        walk(buffers, all_pending(work.keys, work.count, work.count), kept);
-    }
+    const Pending others = SHORTLISTED ? Pending{work.keys, work.count, work.shortlist.left, work.shortlist.ceiling}
+                                       : all_pending(work.keys, work.count, work.count);
+    Pending pending = SHORTLISTED ? thinned_out(work.shortlist) : others;
+#pragma unroll 1
+    for (int turn = 0; turn <= SHORTLISTED; ++turn, pending = others) walk(buffers, pending, kept);
     return kept;
 }
 

@@ -1,8 +1,8 @@
 // Thinning out a crowded image's best candidates with the whole GPU, before one block walks them.
 //
-// A candidate's rival is a better one of its group that overlaps it. One that has no rival is certain to be
-// kept, so those whose rival it is are certain not to be. Removing them cannot change the result of greedy NMS,
-// and on real images they are about three in four.
+// A candidate's rival is the best one of its group that is better than it and overlaps it. One that has no rival is
+// certain to be kept, so those whose rival it is are certain to be out. Removing them cannot change the result of
+// greedy NMS, and on real images they are about three in four. A second round, without them, removes more.
 #pragma once
 #include "chunks.cuh"
 #include "overlap.cuh"
@@ -10,8 +10,7 @@
 // So few are walked sooner than they are thinned out.
 constexpr int FEW_CANDIDATES = 256;
 constexpr int LISTED_PER_THREAD = SHORTLIST / SELECT_THREADS;
-constexpr int LANES_PER_CANDIDATE = 8;
-constexpr short NO_RIVAL = -1;
+constexpr short NO_RIVAL = -1, OUT = -2;
 
 // The list is ordered by a hash of the group, and then roughly by score: a cell for each pair of those.
 constexpr int SCORE_BINS = CLASS_AGNOSTIC || CLASSES == 1 ? SELECT_THREADS : CLASSES <= 16 ? 64 : 16;
@@ -55,34 +54,53 @@ KERNEL(shortlist, SELECT_THREADS) {
     }
 }
 
-// The search ends at the first rival. That is among the best, and so the likeliest to be kept.
-KERNEL(find_rivals, SCAN_THREADS) {
-    constexpr int IN_FLIGHT = 8;
-    Shortlist& list = buffers.workspace<Workspace>().shortlist;
-    const unsigned size = list.size, thread = blockIdx.x * SCAN_THREADS + threadIdx.x;
-    if (thread / WARP * WARP / LANES_PER_CANDIDATE >= size) return;
-    const unsigned place = min(thread / LANES_PER_CANDIDATE, size - 1), share = thread % LANES_PER_CANDIDATE;
+// Return a candidate's rival, NO_RIVAL or OUT, going by the rivals that a round has found.
+__device__ inline int standing(const short* rivals, int place) {
+    const int rival = rivals[place];
+    return rival >= 0 && rivals[rival] == NO_RIVAL ? OUT : rival;
+}
+
+// A whole warp calls this. The search ends with the first cell that has a rival, since later ones are worse.
+template <int ROUND>
+__device__ inline int rival_of(const Shortlist& list, int place) {
+    constexpr int IN_FLIGHT = 4;
     const Key key = list.keys[place];
     const float4 box = list.boxes[place];
     const Span span = list.spans[place];
-
-    int rival = SHORTLIST;
-    for (int first = span.first; __any_sync(ALL_LANES, rival == SHORTLIST && first < span.end); first += IN_FLIGHT * LANES_PER_CANDIDATE) {
-        auto other = [&](int i) { return min(first + i * LANES_PER_CANDIDATE + int(share), span.end - 1); };
-        float4 boxes[IN_FLIGHT];
-        unsigned overlapping = 0;
+    Key best = key;
+    int rival = NO_RIVAL;
+    for (int first = span.first, end = span.end; first < end; first += IN_FLIGHT * WARP) {
+        auto other = [&](int i) { return min(first + i * WARP + int(threadIdx.x % WARP), end - 1); };
+        unsigned likely = 0;
 #pragma unroll
-        for (int i = 0; i < IN_FLIGHT; ++i) boxes[i] = list.boxes[other(i)];
-#pragma unroll
-        for (int i = 0; i < IN_FLIGHT; ++i) overlapping |= unsigned(overlaps(boxes[i], box)) << i;
-        for (; overlapping && rival == SHORTLIST; overlapping &= overlapping - 1) {
-            const int found = other(__ffs(overlapping) - 1);
-            if (list.keys[found] > key && group_of(list.keys[found]) == group_of(key)) rival = found;
+        for (int i = 0; i < IN_FLIGHT; ++i) likely |= unsigned(may_overlap(list.boxes[other(i)], box)) << i;
+        for (; likely; likely &= likely - 1) {
+            const int found = other(__ffs(likely) - 1);
+            const Key theirs = list.keys[found];
+            if (theirs > best && group_of(theirs) == group_of(key) && overlaps(list.boxes[found], box) &&
+                (ROUND == 0 || standing(list.rivals[0], found) != OUT))
+                best = theirs, rival = found;
         }
-        for (int step = LANES_PER_CANDIDATE / 2; step > 0; step /= 2) rival = min(rival, __shfl_xor_sync(ALL_LANES, rival, step));
+        if (const unsigned finders = __ballot_sync(ALL_LANES, rival != NO_RIVAL))
+            end = min(end, int(list.spans[__shfl_sync(ALL_LANES, rival, __ffs(finders) - 1)].end));
     }
-    if (thread == place * LANES_PER_CANDIDATE) list.rivals[place] = rival == SHORTLIST ? NO_RIVAL : rival;
+    Key highest = best;
+    for (int step = WARP / 2; step > 0; step /= 2) highest = max(highest, __shfl_xor_sync(ALL_LANES, highest, step));
+    return __shfl_sync(ALL_LANES, rival, __ffs(__ballot_sync(ALL_LANES, best == highest)) - 1);
 }
+
+template <int ROUND>
+__device__ inline void find_all_rivals(Shortlist& list) {
+    const int size = list.size, warps = gridDim.x * SCAN_THREADS / WARP;
+    for (int place = (blockIdx.x * SCAN_THREADS + threadIdx.x) / WARP; place < size; place += warps) {
+        int rival = ROUND ? standing(list.rivals[0], place) : 0;
+        if (rival >= 0) rival = rival_of<ROUND>(list, place);
+        if (threadIdx.x % WARP == 0) list.rivals[ROUND][place] = rival;
+    }
+}
+
+KERNEL(find_rivals, SCAN_THREADS) { find_all_rivals<0>(buffers.workspace<Workspace>().shortlist); }
+KERNEL(find_rivals_again, SCAN_THREADS) { find_all_rivals<1>(buffers.workspace<Workspace>().shortlist); }
 
 // A whole block calls this. Return the listed candidates that may yet be kept.
 __device__ inline Pending thinned_out(Shortlist& list) {
@@ -91,7 +109,7 @@ __device__ inline Pending thinned_out(Shortlist& list) {
 #pragma unroll
     for (int i = 0; i < LISTED_PER_THREAD; ++i) {
         const unsigned place = i * SELECT_THREADS + threadIdx.x;
-        stays[i] = place < size && (list.rivals[place] == NO_RIVAL || list.rivals[list.rivals[place]] != NO_RIVAL);
+        stays[i] = place < size && standing(list.rivals[1], place) != OUT;
         if (place < size && !stays[i]) list.keys[place] = NO_KEY;
     }
     unsigned count = 0;

@@ -63,7 +63,7 @@ class AttachedPlugin:
     def __init__(self, plugin: Plugin, batch: int, workspace: DeviceBuffer | None = None) -> None:
         """Plugins on one stream can share a `workspace` that is large enough for each."""
         self._kernels, self._batch = load_program(plugin.program), batch
-        self._workspace = workspace or DeviceBuffer(batch * plugin.workspace_bytes)
+        self._workspace = workspace or DeviceBuffer(max(batch * plugin.workspace_bytes, 1))
         self.outputs = PluginOutputs(plugin, batch)
         stream = Stream()
         self._constants = [upload(np.frombuffer(data, np.uint8), stream) for data in plugin.constants]

@@ -25,6 +25,8 @@ class Optimisations:
     decoding: bool = False
     packed_heads: bool = False
     stem: bool = False
+    int8_stem: bool = True
+    """Whether the stem may write INT8. TensorRT 8.6 fails on a layer from FP32 to INT8 that is a plugin."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ class Optimiser:
 
     def apply(self, converted: onnx.ModelProto) -> Optimised:
         indexed = GraphIndex(converted)
-        stem = find_stem(indexed) if self._wanted.stem else None
+        stem = find_stem(indexed, self._wanted.int8_stem) if self._wanted.stem else None
         if not self._lifted:
             return Optimised(converted, None, stem)
         tensors = self._lifted.tensors

@@ -39,7 +39,7 @@ def first_convolution(indexed: GraphIndex) -> NodeProto | None:
     return conv if fits else None
 
 
-def find_stem(indexed: GraphIndex) -> Stem | None:
+def find_stem(indexed: GraphIndex, int8: bool = True) -> Stem | None:
     """The graph must have been through its precision's pass, which must have left the convolution in FP16."""
     conv = first_convolution(indexed)
     if conv is None or (kernel := indexed.array(conv.input[1])).dtype != np.float16:
@@ -49,7 +49,7 @@ def find_stem(indexed: GraphIndex) -> Stem | None:
     nodes = [indexed.producer[conv.input[0]], conv, *chain]
     pools = [x for x in follow(indexed, nodes[-1].output[0], ("MaxPool",)) if _halves(indexed, x)]
     nodes += pools
-    rounding, scale = _quantisation(indexed, nodes[-1].output[0])
+    rounding, scale = _quantisation(indexed, nodes[-1].output[0]) if int8 else ([], 0.0)
     nodes += rounding
     before, after = indexed.shape(INPUT), indexed.shape(output := nodes[-1].output[0])
     if not (before and after) or any(item.name == output for item in indexed.model.graph.output):

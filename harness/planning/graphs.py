@@ -222,8 +222,9 @@ def _optimisations(model: CheckedModel, trial: Trial, platform: Platform) -> Opt
     decoding = isinstance(model.head, TableHead)
     packed = platform.takes_packed_tensors and PRECISIONS[trial.precision].has_halves
     wanted = platform.gains_from_our_stem if trial.stem == "auto" else trial.stem == "fused"
+    stem = packed and wanted and platform.capability >= LEAST_CAPABILITY
     return Optimisations(
-        decoding, decoding and packed, packed and wanted and platform.capability >= LEAST_CAPABILITY
+        decoding, decoding and packed, stem, not (stem and trial.calibration and trial.plugins == "engine")
     )
 
 

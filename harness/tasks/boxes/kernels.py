@@ -17,9 +17,10 @@ InputType = Literal["float32", "float16"]
 
 # These mirror the constants of the same names in the CUDA sources.
 _WARP, _SCAN_THREADS, _SELECT_THREADS, _SCORES_PER_THREAD, _ROWS_PER_WARP = 32, 256, 1024, 16, 4
-_BLOCK_BOXES, _SHORTLIST, _SHORTLIST_BYTES, _LANES_PER_CANDIDATE, _FEW_CANDIDATES = 128, 4096, 30, 8, 256
+_BLOCK_BOXES, _SHORTLIST, _SHORTLIST_BYTES, _FEW_CANDIDATES = 128, 4096, 32, 256
+_RIVAL_BLOCKS = 256
 _CROWDED_BELOW = 0.05
-"""Above this score threshold, images have too few candidates for thinning them out to repay two launches."""
+"""Above this score threshold, images have too few candidates for thinning them out to repay its launches."""
 _MAX_SCORES = 2**31  # A candidate's index is half of its 64-bit sort key.
 
 
@@ -220,7 +221,8 @@ def _table_blocks(boxes: int, columns: int, thresholds: Thresholds) -> int:
 def _launches(scan_blocks: int, constants: Mapping[str, Constant]) -> tuple[Launch, ...]:
     thinning = (
         Launch("shortlist", 1, _SELECT_THREADS),
-        Launch("find_rivals", _SHORTLIST * _LANES_PER_CANDIDATE // _SCAN_THREADS, _SCAN_THREADS),
+        Launch("find_rivals", _RIVAL_BLOCKS, _SCAN_THREADS),
+        Launch("find_rivals_again", _RIVAL_BLOCKS, _SCAN_THREADS),
     )
     return (
         Launch("reset", 1, 1),

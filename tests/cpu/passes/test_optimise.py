@@ -213,6 +213,11 @@ def test_an_int8_stem_writes_what_the_next_layer_reads(tmp_path):
     np.testing.assert_allclose(stem_output(image[0], stem), theirs, atol=0.7)
     assert [layer.int8 for layer in trial.quantisation.layers[:2]] == [False, True]
 
+    (inside,) = planned_for(
+        "8.6.1", "9.0", **settings | {"sweep": {"precision": "int8", "plugins": "engine"}}
+    )
+    assert inside.engine.stem.int8_scale == 0
+
     (pinned,) = planned_for("8.6.1", "9.0", **settings, models=[{"name": "shapes-tiny", "int8_layers": 0}])
     assert pinned.engine.stem is None and pinned.quantisation.layers[0].int8
 
