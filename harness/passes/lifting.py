@@ -24,7 +24,7 @@ from harness.tasks.boxes.levels import Coding, LevelHead, Plane, level_candidate
 from harness.tasks.boxes.table import Column, TableHead, table_candidates
 
 _MOST_BINS = 64
-_MOST_SCORES = 50_000_000
+_MOST_SCORES = 25_000_000
 """In one image. The check holds them all in memory, each with its box."""
 _EVERYTHING = Thresholds(score=-1)
 _Shapes = tuple[tuple[int, int, int], ...]

@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterator, Set
 
 from harness.passes.int8.qdq import PASSING, QdqPlacement
+from harness.passes.int8.shares import share_of
 
 _MULTIPLY_ADDS_PER_BYTE = 100
 """In FP16. By their data sheets, GPUs with tensor cores lie within a factor of two of this."""
@@ -37,6 +38,10 @@ class Costs:
         layers = sum(time / 2 if name in int8 else time for name, time in self._layers.items())
         reformats = sum(time for time, users in self._reformats if 0 < len(users & int8) < len(users))
         return (layers + reformats) / max(sum(self._layers.values()), 1)
+
+    def price(self, int8: Set[str]) -> float:
+        """The model is rough, so the arithmetic that is left in FP16 also counts on its own."""
+        return self.time(int8) + (1 - share_of(self._placement.indexed, int8)) / 2
 
     def _sources(self, name: str) -> Iterator[str]:
         """Yield the tensors whose values are passed on to this one."""

@@ -120,7 +120,7 @@ def quantise(
 
         errors = scorer.errors(list(placement.layers), sum(indexed.multiply_adds.values()), report)
         costs, free = Costs(placement), {name: x for name, x in errors.items() if name in allowed - forced}
-        order = worst_first(free, lambda spared: costs.time(without(spared)))
+        order = worst_first(free, lambda spared: costs.price(without(spared)))
         kept = count_to_keep(len(order), loss, lambda count: share_of(indexed, chosen(count)), options.budget)
         if kept not in steps:
             loss(kept)
