@@ -24,6 +24,8 @@ def test_defaults(tmp_path):
         "profile": ["static"],
         "plugins": ["auto"],
         "size": None,
+        "graph": "optimised",
+        "stem": "auto",
     }
     assert experiment.postprocess.model_dump() == {
         "score": 0.001,
