@@ -70,7 +70,7 @@ def main() -> None:
     }
     with tempfile.TemporaryDirectory() as folder:
         rows = harness.run(experiment, folder, report=False).to_dicts()
-    plan, table = make_plan(load_experiment(experiment)), {}
+    plan, table = make_plan(load_experiment(experiment, ["sweep.graph=exported"])), {}
     for trial, exact, int8 in zip(plan.trials[::2], rows[::2], rows[1::2], strict=True):
         table[exact["model"]] = {
             "fp32": exact["ap"],

@@ -190,6 +190,7 @@ def main() -> None:
     options = parser.parse_args()
 
     sweep = {"backend": "tensorrt", "precision": "fp16", "batch": BATCH, "plugins": "attached"}
+    sweep["graph"] = "exported"  # The plain loop feeds the same engine, and has no stem to put before it.
     dataset = {"annotations": options.annotations, "images": options.images}
     (trial,) = make_plan(
         experiment_from_options("yolov3-tiny", {}, options.set, sweep=sweep, dataset=dataset)
