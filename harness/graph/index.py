@@ -46,6 +46,15 @@ class GraphIndex:
     def computed(self, node: NodeProto) -> list[str]:
         return [name for name in node.input if name and name not in self.constants]
 
+    def leading_to(self, tensors: Iterable[str]) -> list[NodeProto]:
+        """Return the nodes that these tensors depend on, in the graph's order."""
+        needed, nodes = set(tensors), []
+        for node in reversed(self.nodes):
+            if needed.intersection(node.output):
+                needed.update(node.input)
+                nodes.append(node)
+        return nodes[::-1]
+
     @cached_property
     def _types(self) -> dict[str, onnx.TypeProto.Tensor]:
         """They are inferred for one batch, on a copy without the weights, which would be slow to pass."""

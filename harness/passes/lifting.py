@@ -61,13 +61,9 @@ def find_decoding(indexed: GraphIndex, table: TableHead) -> Lifted | None:
 
 def after_weights(indexed: GraphIndex) -> list[NodeProto]:
     """Return the nodes that lead to no learned weights."""
-    needed, nodes = set[str](), []
-    for node in reversed(indexed.nodes):
-        if needed.intersection(node.output) or (node.op_type in WEIGHTED and not _is_fixed(indexed, node)):
-            needed.update(node.input)
-        else:
-            nodes.append(node)
-    return nodes[::-1]
+    learned = (x.output[0] for x in indexed.nodes if x.op_type in WEIGHTED and not _is_fixed(indexed, x))
+    body = {node.output[0] for node in indexed.leading_to(learned)}
+    return [node for node in indexed.nodes if node.output[0] not in body]
 
 
 def _is_fixed(indexed: GraphIndex, node: NodeProto) -> bool:
@@ -126,12 +122,12 @@ def _heads(shapes: _Shapes, table: TableHead, bins: int, end: _GraphEnd) -> Iter
             *_with_anchors(shapes, levels, strides, table, end),
             *_without_anchors(shapes, levels, strides, bins),
         ):
-            if not table.label:
-                yield from [head] * ((head.boxes, head.classes) == (table.boxes, table.label_limit))
-                continue
-            if head.boxes == table.boxes:
-                yield replace(head, multi_label=False)
-            yield from (replace(head, multi_label=every, top=table.boxes) for every in (True, False))
+            if table.label:
+                if head.boxes == table.boxes:
+                    yield replace(head, multi_label=False)
+                yield from (replace(head, multi_label=every, top=table.boxes) for every in (True, False))
+            elif (head.boxes, head.classes) == (table.boxes, table.label_limit):
+                yield head
 
 
 def _with_anchors(

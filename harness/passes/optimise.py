@@ -64,12 +64,8 @@ class Optimiser:
 
 
 def _ending_at(indexed: GraphIndex, tensors: list[str], head: LevelHead) -> onnx.ModelProto:
-    kind, needed, nodes = TensorProto.FLOAT16 if head.packed else TensorProto.FLOAT, set(tensors), []
-    for node in reversed(indexed.nodes):
-        if needed.intersection(node.output):
-            needed.update(node.input)
-            nodes.append(node)
-    model = indexed.rebuilt(reversed(nodes), {})
+    kind = TensorProto.FLOAT16 if head.packed else TensorProto.FLOAT
+    model = indexed.rebuilt(indexed.leading_to(tensors), {})
     graph, batch = model.graph, model.graph.input[0].type.tensor_type.shape.dim[0]
     del graph.output[:]
     for index, (tensor, shape) in enumerate(zip(tensors, head.shapes, strict=True)):

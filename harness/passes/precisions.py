@@ -64,10 +64,14 @@ EMULATED_ON_CPU = [name for name in PRECISIONS if PRECISIONS[name].emulation]
 SPELLINGS = {other: name for name in PRECISIONS for other in PRECISIONS[name].spellings}
 
 
-def graph_at_precision(graph: "onnx.ModelProto", precision: str, wide: Set[str] = frozenset()) -> bytes:
-    """Return the serialised graph, with the `wide` tensors left in FP32."""
+def converted_graph(graph: "onnx.ModelProto", precision: str, wide: Set[str]) -> "onnx.ModelProto":
+    """The `wide` tensors are left in FP32."""
     if (chosen := PRECISIONS[precision]).quantised:
         raise InputError(f"{precision.upper()} needs calibration images")
-    converted = resolve_name(chosen.convert)(graph, wide) if chosen.convert else graph
-    serialised: bytes = converted.SerializeToString(deterministic=True)
+    return resolve_name(chosen.convert)(graph, wide) if chosen.convert else graph
+
+
+def graph_at_precision(graph: "onnx.ModelProto", precision: str, wide: Set[str] = frozenset()) -> bytes:
+    """Return the converted graph, serialised."""
+    serialised: bytes = converted_graph(graph, precision, wide).SerializeToString(deterministic=True)
     return serialised

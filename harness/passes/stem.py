@@ -73,9 +73,8 @@ def find_stem(indexed: GraphIndex, int8: bool = True) -> Stem | None:
 
 
 def _is_plain(node: NodeProto) -> bool:
-    return attribute(node, "auto_pad", b"NOTSET") == b"NOTSET" and set(attribute(node, "dilations", [1])) == {
-        1
-    }
+    undilated = set(attribute(node, "dilations", [1])) == {1}
+    return undilated and attribute(node, "auto_pad", b"NOTSET") == b"NOTSET"
 
 
 def _halves(indexed: GraphIndex, pool: NodeProto) -> bool:

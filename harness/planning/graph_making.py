@@ -18,7 +18,7 @@ from harness.passes.int8 import quantise
 from harness.passes.int8.calibration_table import Scales
 from harness.passes.int8.record import Quantisation
 from harness.passes.optimise import Optimisations, Optimiser
-from harness.passes.precisions import graph_at_precision
+from harness.passes.precisions import converted_graph
 from harness.support.console import Reporter
 from harness.support.errors import InputError
 from harness.tasks.boxes.head import Thresholds
@@ -95,7 +95,7 @@ def converted(
     """With images, what would overflow on them stays in FP32."""
     wide = quantise.overflowing(model, sample) if sample else set()
     note = f"{len(wide)} tensors could overflow, so their layers stay in FP32." if wide else None
-    return Converted(onnx.load_model_from_string(graph_at_precision(model.graph, precision, wide)), note=note)
+    return Converted(converted_graph(model.graph, precision, wide), note=note)
 
 
 def calibrated(
