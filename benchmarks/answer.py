@@ -180,8 +180,11 @@ def measure(options: argparse.Namespace, folder: Path) -> dict[str, Any]:
 
 
 def targets(x: dict[str, Any]) -> dict[str, bool]:
+    trials = {"trial": "trial", "trial with a byte added": "byte_added_trial"}
     return {
-        "trial": x["trial_s"] <= x["trial_before_s"] / 3,
+        **{
+            name: x[f"{key}_s"] <= x[f"{key}_before_s"] / 3 for name, key in trials.items() if f"{key}_s" in x
+        },
         "trial's AP": abs(x["exported_ap"] - x["ap_before"]) < 1e-9
         and abs(x["ap"] - x["ap_before"]) <= 0.001,
         "memory": x["memory_gb"] < 4,
