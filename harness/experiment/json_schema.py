@@ -55,7 +55,7 @@ _MEANINGS = {
     "size": "The input's side, or width x height as in 640x384.",
     "split": "The part of a YOLO or Pascal VOC data set to use.",
     "stall_seconds": "Limit on a trial's time without progress. 0 is none.",
-    "stem": "fused runs the first layers in a plugin. auto does so where that was measured to win.",
+    "stem": "fused runs the first layers in a plugin. auto does so on TensorRT 8.6 on Hopper.",
     "sweep": "Every combination is a trial. A single value needs no list.",
     "timeout": "Time limits. A number is trial_seconds.",
     "timing": "The load, and when sampling stops.",
