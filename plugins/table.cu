@@ -49,19 +49,20 @@ __device__ inline float4 decode_box(const Buffers& buffers, unsigned box) {
     return make_float4(x.x, y.x, x.y, y.y);
 }
 
-// A block takes 32 boxes, and 8 threads share each one's classes. Neighbouring threads read neighbouring
-// addresses whichever way the table lies, and the classes of a box whose objectness fails are never read.
-KERNEL(scan, SCAN_THREADS) {
+// A whole block calls this with 32 boxes, and 8 threads share each one's classes. Neighbouring threads read
+// neighbouring addresses whichever way the table lies.
+template <class BoxAt>
+__device__ inline void scan_boxes(const Buffers& buffers, BoxAt box_in) {
     constexpr int SHARES = SCAN_THREADS / WARP, IN_FLIGHT = 10, COUNT = Label::present ? 1 : CLASSES;
     const int slot = TRANSPOSED ? threadIdx.x % WARP : threadIdx.x / SHARES;
     const int share = TRANSPOSED ? threadIdx.x / WARP : threadIdx.x % SHARES;
-    const unsigned box = blockIdx.x * WARP + slot;
+    const unsigned box = box_in(slot);
     Workspace& work = buffers.workspace<Workspace>();
 
     bool live = box < BOXES;
     const float factor = Objectness::present && live ? Objectness::at(buffers, box) : 1;
     const float label = Label::present && live ? rintf(Label::at(buffers, box)) : 0;
-    live &= (!Objectness::present || factor > SCORE_THRESHOLD) && label >= 0 && label < CLASSES;
+    live &= label >= 0 && label < CLASSES;
     if (live && share == 0) work.boxes[box] = decode_box(buffers, box);
     auto raw = [&](int column) { return Scores::at(buffers, box, column); };
     const Softmax softmax = ACTIVATION == SOFTMAX && live ? Softmax::of(SCORE_COLUMNS, raw) : Softmax{};
@@ -89,10 +90,24 @@ KERNEL(scan, SCAN_THREADS) {
     __shared__ Key bests[SHARES][WARP];
     bests[share][slot] = best;
     __syncthreads();
-    if (threadIdx.x >= WARP) return;
     best = 0;
-    for (int i = 0; i < SHARES; ++i) best = max(best, bests[i][threadIdx.x]);
+    for (int i = 0; i < SHARES && threadIdx.x < WARP; ++i) best = max(best, bests[i][threadIdx.x]);
+    __syncthreads();
     offer<1>(work, best != 0, [&](int) { return best; });
+}
+
+// With objectness, each thread first tests one box, and only those that pass are read further. They lie together in
+// the table, so a block's warps take theirs from far apart.
+KERNEL(scan, SCAN_THREADS) {
+    if (!Objectness::present) return scan_boxes(buffers, [](int slot) { return blockIdx.x * WARP + slot; });
+    __shared__ unsigned passed[SCAN_THREADS], count;
+    if (threadIdx.x == 0) count = 0;
+    __syncthreads();
+    const unsigned box = (threadIdx.x / WARP * gridDim.x + blockIdx.x) * WARP + threadIdx.x % WARP;
+    if (box < BOXES && Objectness::at(buffers, box) > SCORE_THRESHOLD) passed[atomicAdd(&count, 1)] = box;
+    __syncthreads();
+    for (unsigned first = 0; first < count; first += WARP)
+        scan_boxes(buffers, [&](int slot) { return first + slot < count ? passed[first + slot] : unsigned(BOXES); });
 }
 
 KERNEL(select_boxes, SELECT_THREADS) { write_detections(buffers, select_detections(buffers)); }

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 
@@ -318,11 +319,45 @@ CASES = {
     ),
     "ssd, regular, 1000 classes": ssd({"boxes": 50}, **REGULAR, num_classes=1000, nms_score_threshold=0.5),
 }
+
+
+def thinned(case):
+    """The same with the kernels for crowded images, which so few boxes would not get."""
+
+    def thinned_case(batch=1, seed=0):
+        with mock.patch.object(kernels, "_FEW_BOXES", 0):
+            made = case(batch, seed)
+        assert made.plugin.program.constants["SHORTLISTED"]
+        return made
+
+    return thinned_case
+
+
+CASES |= {
+    f"{name}, thinned": thinned(CASES[name])
+    for name in (
+        "yolo, diou",
+        "yolo, class-agnostic",
+        "yolo, no candidates",
+        "yolo, equal scores",
+        "yolo, nearly all suppressed",
+        "yolo, not finite",
+        "yolo, one class",
+        "yolo, 1000 classes",
+        "yolo, 2000 detections",
+        "nms, best class, not finite",
+        "levels, yolov5",
+        "levels, yolov8",
+        "ssd, fast",
+        "ssd, regular, two of a class",
+    )
+}
 SAMPLE = {
     name: CASES[name]
     for name in (
         "yolo",
         "yolo, new_coords, fp16",
+        "yolo, diou, thinned",
         "deepstream",
         "nms",
         "table, yolox",

@@ -17,10 +17,10 @@ InputType = Literal["float32", "float16"]
 
 # These mirror the constants of the same names in the CUDA sources.
 _WARP, _SCAN_THREADS, _SELECT_THREADS, _SCORES_PER_THREAD, _ROWS_PER_WARP = 32, 256, 1024, 16, 4
-_BLOCK_BOXES, _SHORTLIST, _SHORTLIST_BYTES, _FEW_CANDIDATES = 128, 4096, 32, 256
+_BLOCK_BOXES, _SHORTLIST, _SHORTLIST_BYTES = 128, 4096, 32
 _RIVAL_BLOCKS = 256
-_CROWDED_BELOW = 0.05
-"""Above this score threshold, images have too few candidates for thinning them out to repay its launches."""
+_CROWDED_BELOW, _FEW_BOXES = 0.05, 4096
+"""With a higher score threshold or fewer boxes, too few candidates overlap for thinning them out to pay."""
 _MAX_SCORES = 2**31  # A candidate's index is half of its 64-bit sort key.
 
 
@@ -84,7 +84,8 @@ def table_plugin(head: TableHead, thresholds: Thresholds, dtype: InputType = "fl
         "UNIT_Y": float(head.unit[1]),
         "LEVEL_LIST": _listed(*levels),
     }
-    program = Program("table.cu", constants, _launches(math.ceil(head.boxes / _WARP), constants))
+    blocks = math.ceil(head.boxes / (_SCAN_THREADS if head.objectness else _WARP))
+    program = Program("table.cu", constants, _launches(blocks, constants))
     return _plugin("TableDecode", program, (dtype,) * len(head.shapes), _detection_outputs(thresholds))
 
 
@@ -191,7 +192,7 @@ def _selection(
             f"{boxes} boxes of {classes} classes are too many: an image may have {_MAX_SCORES} scores"
         )
     keys = boxes * (classes if thresholds.multi_label else 1)
-    crowded = keys > _FEW_CANDIDATES and thresholds.score < _CROWDED_BELOW
+    crowded = boxes > _FEW_BOXES and thresholds.score < _CROWDED_BELOW
     return {
         "WORKSPACE_BYTES": aligned(
             64 + _SHORTLIST * _SHORTLIST_BYTES + 16 * boxes + 24 * thresholds.max_detections + 8 * keys
