@@ -1,4 +1,4 @@
-"""The builds of `engines.py`, which run in a child process, with that of the plain engine."""
+"""The builds of `engines.py`, and the plain engine. Both are work for child processes."""
 
 from dataclasses import replace
 
@@ -6,7 +6,7 @@ import numpy as np
 from onnx import helper
 
 from benchmarks.postprocess import IMAGES, OnDevice, efficient_nms, median_ms
-from harness.backends.base import Runtime
+from harness.backends.base import EngineSpec, Runtime
 from harness.backends.engine_cache import build_engine, store_graph
 from harness.backends.gpu.context import Binding, output_bindings
 from harness.backends.tensorrt.engine import Engine
@@ -18,9 +18,12 @@ from harness.data.images import read_image
 from harness.graph.initializers import add_initializer
 from harness.graph.names import INPUT, head_name
 from harness.models.formats import load_model
+from harness.models.model import ModelFiles
 from harness.planning.plan import Plan, PlannedTrial
 from harness.support.console import Reporter
 from harness.tasks.preprocess import tensor_from_image
+
+Build = tuple[ModelFiles, EngineSpec]
 
 
 def with_efficient_nms(trial: PlannedTrial) -> bytes:
@@ -35,21 +38,29 @@ def with_efficient_nms(trial: PlannedTrial) -> bytes:
     return bytes(model.SerializeToString(deterministic=True))
 
 
-def build_all(job: tuple[list[Plan], bool], report: Reporter) -> float | None:
-    """One process keeps one timing cache. Return the plain engine's time, if that is wanted."""
-    (plans, plain), runtimes = job, dict[str, Runtime]()
-    for trial in (trial for plan in plans for trial in plan.trials):
-        build_engine((trial.files, trial.engine), report, runtimes)
-    if not plain:
-        return None
-    open_gpu()
-    library, stream, trial = Library("tensorrt"), Stream(), plans[0].trials[0]
+def plain_build(exported: PlannedTrial) -> Build:
+    return exported.files, replace(exported.engine, graph_sha256=store_graph(with_efficient_nms(exported)))
+
+
+def _library() -> Library:
+    library = Library("tensorrt")
     library.trt.init_libnvinfer_plugins(library.logger, "")
-    spec = replace(trial.engine, graph_sha256=store_graph(with_efficient_nms(trial)), stem=None)
-    engine = Engine(library, build_engine((trial.files, spec), report, runtimes).path.read_bytes())
+    return library
+
+
+def build_all(builds: list[Build], report: Reporter, runtimes: dict[str, Runtime]) -> list[float]:
+    """Return each one's seconds. The `runtimes` keep a process's timing cache."""
+    _library()
+    return [build_engine(build, report, runtimes).build_s for build in builds]
+
+
+def time_plain(exported: Plan, report: Reporter) -> float:
+    open_gpu()
+    stream, trial = Stream(), exported.trials[0]
+    engine = Engine(_library(), build_engine(plain_build(trial), report).path.read_bytes())
     preprocess, batch, plugin = trial.pipeline.preprocess, trial.pipeline.batch, trial.pipeline.plugin
     tensors = np.stack(
-        [tensor_from_image(read_image(x), preprocess) for x in plans[0].dataset.files[:IMAGES]]
+        [tensor_from_image(read_image(x), preprocess) for x in exported.dataset.files[:IMAGES]]
     )
     outputs = PluginOutputs(plugin, batch)
 

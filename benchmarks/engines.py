@@ -12,17 +12,21 @@ import os
 import sys
 import tempfile
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks.building import build_all
+from benchmarks.building import Build, build_all, plain_build, time_plain
 from benchmarks.checkout import Checkout, checkout_path
 from benchmarks.planning import make_plan
 from benchmarks.postprocess import IMAGES
+from harness.backends.engine_cache import find_engine
 from harness.backends.probing import probe
 from harness.experiment.loading import load_experiment
 from harness.support.child import run_in_child
+from harness.support.child_pool import children_mapping
 from harness.support.files import write_json
+from harness.support.waiting import map_in_threads
 
 MODELS = {
     "yolov5n": ({"path": "modern/yolov5n.onnx", "layout": "yolov5"}, 16, 1.6),
@@ -33,62 +37,65 @@ MODELS = {
 CASES = [f"{name}:{batch}" for name, (_, large, _) in MODELS.items() for batch in (large, 1)]
 
 
-def measure(case: str, options: argparse.Namespace, folder: Path, caches: Path) -> dict[str, Any]:
-    name, batch = case.split(":")[0], int(case.split(":")[1])
-    entry = {
-        key: x if key == "layout" else str(options.models.resolve() / x) for key, x in MODELS[name][0].items()
-    }
-    sweep = {"backend": "tensorrt", "precision": "fp16", "batch": batch, "plugins": "attached"}
-    common = {
-        "models": [{"name": name, **entry}],
-        "dataset": {
-            "annotations": str(options.annotations.resolve()),
-            "images": str(options.images.resolve()),
-        },
-        "sweep": sweep,
-        "build": {"optimization_level": 1},
-        "timing": {"images": IMAGES},
-    }
-    runs = [
-        {"sweep": {**sweep, "graph": ["optimised", "exported"]}},
-        {"sweep": {**sweep, "stem": "exported"}},
-    ]
-    if batch > 1 and options.calibration:
-        runs.append(
-            {
-                "sweep": {**sweep, "precision": "int8"},
-                "calibration": {"images": str(options.calibration.resolve())},
-            }
-        )
-    plain_ms = run_in_child(
-        build_all, ([make_plan(load_experiment(common | x)) for x in runs], case == CASES[0])
-    )
+class Case:
+    """A model at one batch size, in both versions."""
 
-    now = Checkout(Path(__file__).parent.parent, folder / case / "now", caches / "now", common)
-    before = Checkout(options.before, folder / case / "before", caches / "before", common)
-    half, exported, without_stem, *int8 = (row for changes in runs for row in now.run(**changes).rows)
-    before.adopt(caches / "now/engines" / exported["engine"] / "engine.bin")
-    (earlier,) = before.run().rows
-    rows = {
-        "before": earlier,
-        "exported": exported,
-        "without_stem": without_stem,
-        "fp16": half,
-        "int8": int8[0] if int8 else {},
-    }
-    return {
-        "model": name,
-        "batch": batch,
-        **{f"{key}_ms": row.get("latency_p50_ms") for key, row in rows.items()},
-        "plain_ms": plain_ms,
-        **{f"{key}_ap": row.get("ap") for key, row in rows.items()},
-        "fp32_ap": now.run(sweep={"backend": "onnxruntime"}, timing={"samples": 1}).rows[0]["ap"]
-        if int8
-        else None,
-        "int8_mac_share": rows["int8"].get("int8_mac_share"),
-        "lifted": half["lifted"],
-        "disturbed": any(row.get("disturbed") for row in rows.values()),
-    }
+    def __init__(self, name: str, options: argparse.Namespace, folder: Path, caches: Path) -> None:
+        self.model, self.batch = name.split(":")[0], int(name.split(":")[1])
+        files = MODELS[self.model][0].items()
+        entry = {key: x if key == "layout" else str(options.models.resolve() / x) for key, x in files}
+        sweep = {"backend": "tensorrt", "precision": "fp16", "batch": self.batch, "plugins": "attached"}
+        self._common = common = {
+            "models": [{"name": self.model, **entry}],
+            "dataset": {key: str(getattr(options, key).resolve()) for key in ("annotations", "images")},
+            "sweep": sweep,
+            "build": {"optimization_level": 1, "jobs": options.jobs},
+            "timing": {"images": IMAGES},
+        }
+        self.variants: dict[str, dict[str, Any]] = {
+            "fp16": {},
+            "exported": {"sweep": {**sweep, "graph": "exported"}},
+            "without_stem": {"sweep": {**sweep, "stem": "exported"}},
+        }
+        if self.batch > 1 and options.calibration:
+            calibration = {"images": str(options.calibration.resolve())}
+            self.variants["int8"] = {"sweep": {**sweep, "precision": "int8"}, "calibration": calibration}
+        self._has_plain = name == CASES[0]
+        self._now = Checkout(Path(__file__).parent.parent, folder / name / "now", caches / "now", common)
+        self._before = Checkout(options.before, folder / name / "before", caches / "before", common)
+
+    def plan(self) -> list[list[Build]]:
+        """Return the builds of each precision. They share a timing cache, and so their tactics."""
+        plans = {key: make_plan(load_experiment(self._common | x)) for key, x in self.variants.items()}
+        self._exported, groups = plans["exported"], dict[str, list[Build]]()
+        for trial in (plan.trials[0] for plan in plans.values()):
+            groups.setdefault(trial.engine.precision, []).append((trial.files, trial.engine))
+        if self._has_plain:
+            groups["fp16"].append(plain_build(self._exported.trials[0]))
+        return list(groups.values())
+
+    def fp32_ap(self) -> float | None:
+        cpu = {"sweep": {"backend": "onnxruntime"}, "timing": {"samples": 1, "images": 1}}
+        return self._now.run(**cpu).rows[0]["ap"] if "int8" in self.variants else None
+
+    def adopt(self) -> None:
+        engine = find_engine(self._exported.trials[0].engine)
+        assert engine
+        self._before.adopt(engine.path)
+
+    def measure(self) -> dict[str, Any]:
+        rows = {"before": self._before.run().rows[0], "int8": {}}
+        rows |= {key: self._now.run(**changes).rows[0] for key, changes in self.variants.items()}
+        return {
+            "model": self.model,
+            "batch": self.batch,
+            **{f"{key}_ms": row.get("latency_p50_ms") for key, row in rows.items()},
+            "plain_ms": run_in_child(time_plain, self._exported) if self._has_plain else None,
+            **{f"{key}_ap": row.get("ap") for key, row in rows.items()},
+            "int8_mac_share": rows["int8"].get("int8_mac_share"),
+            "lifted": rows["fp16"]["lifted"],
+            "disturbed": [key for key, row in rows.items() if row.get("disturbed")],
+        }
 
 
 def missed(x: dict[str, Any]) -> Iterator[str]:
@@ -111,6 +118,7 @@ def main() -> None:
     parser.add_argument("calibration", type=Path, nargs="?", help="without these images, INT8 is left out")
     parser.add_argument("--before", type=checkout_path, required=True, help="a checkout of 0.3.0")
     parser.add_argument("--cases", nargs="+", choices=CASES, default=CASES)
+    parser.add_argument("--jobs", type=int, default=1, help="how many builders work side by side")
     parser.add_argument("--cache", type=Path, help="keeps the engines for a later run")
     parser.add_argument("--out", type=Path, default=Path("results/reference/engines.json"))
     options = parser.parse_args()
@@ -118,12 +126,19 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         caches = (options.cache or Path(folder) / "caches").resolve()
         os.environ["HARNESS_CACHE"] = str(caches / "now")
-        cases = [measure(case, options, Path(folder), caches) for case in options.cases]
-        platform = probe("tensorrt")
-    misses = [text for case in cases for text in missed(case)]
-    write_json(
-        options.out, {"device": platform.device, "versions": platform.facts, "cases": cases, "missed": misses}
-    )
+        cases = [Case(name, options, Path(folder), caches) for name in options.cases]
+        with children_mapping(partial(build_all, runtimes={}), options.jobs) as mapped:
+            built = mapped([group for case in cases for group in case.plan()])
+            fp32_aps = [case.fp32_ap() for case in cases]  # While the engines are being built.
+            for seconds in built:
+                print("built in", *(f"{x:.0f} s" for x in seconds), flush=True)
+        list(map_in_threads(Case.adopt, cases))
+        platform, rows = probe("tensorrt"), []
+        for case, fp32_ap in zip(cases, fp32_aps, strict=True):
+            rows.append({**case.measure(), "fp32_ap": fp32_ap})
+            misses = [text for row in rows for text in missed(row)]
+            where = {"device": platform.device, "versions": platform.facts, "build_jobs": options.jobs}
+            write_json(options.out, {**where, "cases": rows, "missed": misses})
     print(options.out.read_text())
     sys.exit(bool(misses))
 
