@@ -1,8 +1,8 @@
 """The convolutions that write INT8 before their activation, where fusing the two would be slow.
 
-Under explicit Q/DQ, TensorRT 8.6 fuses any activation but ReLU only into kernels that it links at build time.
-On Hopper those are much slower than its precompiled ones for windows over 1x1, and a first layer, which has
-no such kernel, writes FP32 instead.
+Under explicit Q/DQ, TensorRT 8.6 fuses any activation but ReLU and swish only into kernels that it links at
+build time. On Hopper those are much slower than its precompiled ones for windows over 1x1, and a first layer,
+which has no such kernel, writes FP32 instead.
 """
 
 from typing import NamedTuple
@@ -13,12 +13,13 @@ from harness.graph.activations import follow
 from harness.graph.index import GraphIndex, attribute
 
 _SATURATED = 6.0
-"""Below minus this, swish and mish are all but zero."""
+"""Below minus this, hard swish and mish are all but zero."""
+_FEW_FILTERS = 32
+"""With so few, and as many channels, a layer without its activation gets a kernel five times slower."""
 _LEAST_RANGE = {
     ("LeakyRelu",): 0.0,
     ("HardSwish",): _SATURATED,
     ("HardSigmoid", "Mul"): _SATURATED,
-    ("Sigmoid", "Mul"): _SATURATED,
     ("Softplus", "Tanh", "Mul"): _SATURATED,
 }
 
@@ -30,7 +31,8 @@ class Activation(NamedTuple):
 
 
 def slow_to_fuse(indexed: GraphIndex, conv: NodeProto) -> Activation | None:
-    if attribute(conv, "group", 1) > 1 or max(indexed.constants[conv.input[1]].dims[2:]) == 1:
+    filters, channels, *window = indexed.constants[conv.input[1]].dims
+    if attribute(conv, "group", 1) > 1 or max(window) == 1 or filters == channels <= _FEW_FILTERS:
         return None
     for operators, least in _LEAST_RANGE.items():
         if chain := follow(indexed, conv.output[0], operators):

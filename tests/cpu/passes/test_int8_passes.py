@@ -10,6 +10,7 @@ from harness.graph.sessions import Session
 from harness.models.formats import load_model
 from harness.passes.fp16 import fp16_from_fp32, kept_in_fp32, too_large
 from harness.passes.int8 import probes
+from harness.passes.int8.activations import slow_to_fuse
 from harness.passes.int8.calibration_table import read_table, table_from_scales
 from harness.passes.int8.costs import Costs
 from harness.passes.int8.equalise import equalised
@@ -67,10 +68,12 @@ def test_a_convolution_is_symmetric_per_channel_and_its_output_float(tmp_path):
     np.testing.assert_allclose(output[0, :, 0, 0], kernel[:, :, 0, 0] @ mean + bias, atol=1e-5)
 
 
-@pytest.mark.parametrize(("activation", "least"), [("leaky", 0), ("swish", 6), ("mish", 6), ("relu", None)])
+@pytest.mark.parametrize(
+    ("activation", "least"), [("leaky", 0), ("mish", 6), ("swish", None), ("relu", None)]
+)
 def test_wide_convolutions_can_write_int8_before_their_activation(activation, least, tmp_path):
     net = start().add("conv", filters=4, size=3, pad=1, activation=activation)
-    net.add("conv", filters=4, activation=activation).add(
+    net.add("conv", filters=8, activation=activation).add(
         "conv", filters=4, size=3, pad=1, activation=activation
     )
     view = view_of(net.add("shortcut", from_=0).add("conv", filters=2, activation="linear"), tmp_path)
@@ -87,6 +90,13 @@ def test_wide_convolutions_can_write_int8_before_their_activation(activation, le
     assert [rounded.get(name) for name in outputs] == [limit, None, limit]
     assert sum(name in rounded for name in addition.input) == (2 if least is None else 1)
     onnx.checker.check_model(fp16_from_fp32(graph.model), full_check=True)
+
+
+@pytest.mark.parametrize(("filters", "split"), [(32, False), (40, True)])
+def test_a_narrow_square_convolution_keeps_its_activation(filters, split, tmp_path):
+    net = start().add("conv", filters=filters).add("conv", filters=filters, size=3, pad=1, activation="leaky")
+    view = view_of(net, tmp_path)
+    assert bool(slow_to_fuse(view, [node for node in view.nodes if node.op_type == "Conv"][1])) == split
 
 
 def test_placement_suits_tensorrts_fusions(tmp_path):
