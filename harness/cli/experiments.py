@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from harness.experiment.schema import Experiment
 
 _GPU_NUMBERS = r" *\d{1,4} *(, *\d{1,4} *)*,?"
+_FIRST_CHILDREN = 2
+"""One probes the GPU, and one runs the first trial."""
 _RESUMING = "Finished trials are kept, and the same command runs the rest."
 
 
@@ -66,25 +68,31 @@ def run(
     ] = None,
 ) -> None:
     """Run or resume a sweep, print its table and render its report."""
-    from harness.experiment.loading import load_experiment
-    from harness.report.tables import format_rows
-    from harness.results.rows import load_rows
-    from harness.running.runner import run_experiment
-    from harness.support.console import output, say
+    from harness.support.interpreters import spare_interpreters
+    from harness.support.machine import usable_cores
 
-    chosen, experiment = _gpus(gpus), load_experiment(file, overrides or ())
-    if dry_run:
-        return _dry_run(experiment, out, style)
+    plain = not dry_run and gpus is None and ray is None
+    spares = _FIRST_CHILDREN if plain and usable_cores() > _FIRST_CHILDREN else 0
+    with spare_interpreters("harness.running.trial", spares):
+        from harness.experiment.loading import load_experiment
+        from harness.report.tables import format_rows
+        from harness.results.rows import load_rows
+        from harness.running.runner import run_experiment
+        from harness.support.console import output, say
 
-    try:
-        folder = run_experiment(experiment, out, redo_disturbed, chosen, ray)
-    except KeyboardInterrupt:
-        say(f"Stopped. {_RESUMING}")
-        raise
-    except OSError as error:
-        if is_full_disk(error):
-            say(f"The disk is full. {_RESUMING} `harness cache prune` makes room.")
-        raise
+        chosen, experiment = _gpus(gpus), load_experiment(file, overrides or ())
+        if dry_run:
+            return _dry_run(experiment, out, style)
+
+        try:
+            folder = run_experiment(experiment, out, redo_disturbed, chosen, ray)
+        except KeyboardInterrupt:
+            say(f"Stopped. {_RESUMING}")
+            raise
+        except OSError as error:
+            if is_full_disk(error):
+                say(f"The disk is full. {_RESUMING} `harness cache prune` makes room.")
+            raise
     rows = load_rows(folder)
     output(format_rows(rows, style.value))
     say(f"Results: {folder}")

@@ -15,8 +15,7 @@ from harness.models.darknet.importer import model_from_darknet, outline_from_dar
 from harness.models.model import Model, ModelFiles, Outline
 from harness.models.onnx.importer import model_from_onnx, outline_from_onnx
 from harness.models.tensorflow.graphdef import read_graphdef
-from harness.models.tensorflow.lite import read_tflite
-from harness.models.tensorflow.ssd import model_from_ssd, outline_from_ssd
+from harness.models.tensorflow.ssd import Ssd, model_from_ssd, outline_from_ssd
 from harness.support.errors import InputError
 
 
@@ -37,11 +36,17 @@ def _checkpoints(title: str, framework: Framework, *settings: str) -> ModelForma
     )
 
 
+def _read_tflite(path: Path) -> Ssd:
+    from harness.models.tensorflow.lite import read_tflite  # Its schema is hundreds of modules.
+
+    return read_tflite(path)
+
+
 MODEL_FORMATS = {
     ".cfg": ModelFormat("Darknet cfgs", model_from_darknet, outline_from_darknet, ("weights", "dialect")),
     ".onnx": ModelFormat("ONNX models", model_from_onnx, outline_from_onnx, ("layout",)),
     ".tflite": ModelFormat(
-        "TFLite models", partial(model_from_ssd, read_tflite), partial(outline_from_ssd, read_tflite)
+        "TFLite models", partial(model_from_ssd, _read_tflite), partial(outline_from_ssd, _read_tflite)
     ),
     ".pb": ModelFormat(
         "frozen graphs", partial(model_from_ssd, read_graphdef), partial(outline_from_ssd, read_graphdef)

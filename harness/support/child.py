@@ -4,11 +4,10 @@ import os
 import pickle
 import signal
 import subprocess
-import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from queue import Empty, SimpleQueue
@@ -16,12 +15,11 @@ from typing import IO, Any, Generic, TypeVar
 
 from harness.support.console import Reporter
 from harness.support.errors import HarnessError
+from harness.support.interpreters import interpreter
 
 Argument = TypeVar("Argument")
 Result = TypeVar("Result")
 
-# Unlike multiprocessing, this does not import the caller's script again, so that needs no __main__ guard.
-_START = "import sys; sys.path[:] = sys.argv[1:]; from harness.support.child_main import serve; serve()"
 _POLL_SECONDS = 0.1
 
 
@@ -114,7 +112,7 @@ class ChildProcess(Generic[Argument, Result]):
     ) -> "subprocess.Popen[bytes]":
         self.close()
         greeting = pickle.dumps([pickle.dumps(item) for item in (*steps, self._function)])
-        process = self._process = self._held.enter_context(_started(output, environment))
+        process = self._process = interpreter(self._held, output, environment)
         self._requests, self._answers = SimpleQueue[bytes](), SimpleQueue[tuple[str, Any]]()
         self._held.callback(self._requests.put, b"")
         conversation = process, greeting, self._requests, self._answers
@@ -137,48 +135,6 @@ def run_in_child(
     """Make one `ChildProcess.call`, in a process of its own."""
     with closing(ChildProcess(function)) as child:
         return child.call(argument, log, report, options)
-
-
-@contextmanager
-def _started(output: IO[bytes], environment: Mapping[str, str]) -> Iterator["subprocess.Popen[bytes]"]:
-    """The child leads a process group, so that whatever it starts can be killed with it."""
-    theirs, ours = os.pipe()
-    try:
-        process = subprocess.Popen(
-            [sys.executable, "-c", _START, *sys.path],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=output,
-            env={**os.environ, **environment},
-            start_new_session=True,
-            pass_fds=[theirs] if sys.platform == "linux" else [],
-        )
-        try:
-            _tie(theirs, process.pid)
-            yield process
-        finally:
-            if hasattr(os, "killpg"):
-                with suppress(ProcessLookupError, PermissionError):
-                    os.killpg(process.pid, signal.SIGKILL)
-            process.kill()
-            process.wait()
-    finally:
-        os.close(theirs)
-        os.close(ours)
-
-
-def _tie(pipe: int, group: int) -> None:
-    """Have the kernel kill a process group when this process, the pipe's only writer, is gone.
-
-    That works after `kill -9`, and on a child that is stuck in native code and runs no Python any more.
-    """
-    if sys.platform == "linux":
-        import fcntl
-
-        with suppress(OSError):
-            fcntl.fcntl(pipe, fcntl.F_SETOWN, -group)
-            fcntl.fcntl(pipe, fcntl.F_SETSIG, signal.SIGKILL)
-            fcntl.fcntl(pipe, fcntl.F_SETFL, os.O_ASYNC)
 
 
 def _converse(

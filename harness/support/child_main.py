@@ -8,6 +8,7 @@ import sys
 import threading
 import traceback
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 from queue import SimpleQueue
 
@@ -15,7 +16,8 @@ from harness.support.errors import HarnessError, InputError, is_full_disk
 from harness.support.machine import collect_garbage_rarely
 
 
-def serve() -> None:
+def serve(module: str | None = None) -> None:
+    """The `module` is imported before the function is known."""
     collect_garbage_rarely()
     channel = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # Native libraries print to standard output.
@@ -41,6 +43,8 @@ def serve() -> None:
             os._exit(1)
 
     try:
+        if module:
+            import_module(module)
         *steps, last = pickle.load(sys.stdin.buffer)
         threading.Thread(target=listen, daemon=True).start()
         for step in steps:
