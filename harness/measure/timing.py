@@ -88,11 +88,16 @@ class StoppingRule:
             return True
         return inputs > 1 and all(self.is_tight(samples[first::inputs]) for first in range(inputs))
 
+    def when_warm(self) -> "StoppingRule":
+        """Right after the same load, a clock has had its time to drop. The energy counter needs 0.7 s."""
+        least = 0.7 if self.min_seconds == StoppingRule.min_seconds else self.min_seconds
+        return replace(self, warmup_seconds=self.warmup_seconds / 10, min_seconds=least)
+
     def for_stages(self) -> "StoppingRule":
         """The passes after the first find the device warm, and give medians only."""
         return replace(
             self,
-            seconds=self.seconds / 20,
+            seconds=self.seconds / 40,
             min_seconds=min(self.min_seconds, 0.05),
             settled_samples=0,
         )

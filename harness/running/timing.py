@@ -22,8 +22,7 @@ from harness.support.console import Reporter
 if TYPE_CHECKING:
     from harness.measure.monitor import GpuMonitor
 
-_STAYS_WARM_SECONDS, _WARM_SHARE = 0.5, 0.2
-"""So soon after the same load, the GPU takes only this share of the warm-up."""
+_STAYS_WARM_SECONDS = 0.5
 
 
 class EngineTimer:
@@ -52,8 +51,9 @@ class EngineTimer:
         check_again = monitor.check_again if monitor else lambda: None
         samplers = detector.samplers(batches)
         first, *others = (_reporting(x, report, done, len(samplers) + 1) for done, x in enumerate(samplers))
-        is_warm = monitor and time.monotonic() - self._ended < _STAYS_WARM_SECONDS
-        warm_up(first, rule.warmup_seconds * (_WARM_SHARE if is_warm else 1))
+        if monitor and time.monotonic() - self._ended < _STAYS_WARM_SECONDS:
+            rule = rule.when_warm()
+        warm_up(first, rule.warmup_seconds)
         samples = dict(collect(first, rule, monitor=monitor, inputs=len(batches)))
         for sampler in others:
             samples |= collect(sampler, rule.for_stages(), inputs=len(batches))

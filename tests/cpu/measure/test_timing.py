@@ -24,8 +24,13 @@ def test_warm_up_is_discarded():
     assert samples == {"latency": [5, 6, 7], "network": [0, 0, 0]}
 
 
-@pytest.mark.parametrize(("seconds", "count"), [(1, 20), (20, 64)])
-def test_a_stage_has_a_twentieth_of_the_time_but_the_least_number_of_samples(seconds, count):
+def test_a_warm_gpu_shortens_only_the_warm_up_and_the_default_least_time():
+    assert StoppingRule().when_warm() == StoppingRule(warmup_seconds=0.05, min_seconds=0.7)
+    assert StoppingRule(min_seconds=5).when_warm().min_seconds == 5
+
+
+@pytest.mark.parametrize(("seconds", "count"), [(1, 20), (40, 64)])
+def test_a_stage_has_a_fortieth_of_the_time_but_the_least_number_of_samples(seconds, count):
     samples = run(StoppingRule(warmup_seconds=0, seconds=seconds).for_stages(), 2**-6)["latency"]
     assert samples == list(range(1, count + 1))
 
