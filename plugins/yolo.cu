@@ -1,5 +1,6 @@
 // YoloDecode: decodes all heads and runs NMS, or with ROWS_ONLY writes DeepStream-Yolo's row for each box.
-// harness/tasks/boxes/yolo.py defines the result. The host sets PLANE_LIST and ROWS_ONLY.
+// harness/tasks/boxes/yolo.py defines the result. The host sets PLANE_LIST, ROWS_ONLY, and PACKED if the
+// channels come last, padded to a multiple of 8.
 #include "rounding.cuh"
 #include "select.cuh"
 
@@ -12,6 +13,7 @@ struct Plane {
     float cell_width, cell_height, anchor_width, anchor_height, scale_xy, to_centre;
 
     __device__ int box_entries() const { return kind == GAUSSIAN ? 9 : 5; }
+    __device__ size_t entry_step() const { return PACKED ? 1 : cells; }
 };
 #include "planes.cuh"
 
@@ -26,9 +28,9 @@ struct Scorer {
     }
 };
 
-// `raw` points to the box's first entry; the others follow at a distance of plane.cells.
+// `raw` points to the box's first entry; the others follow at a distance of plane.entry_step().
 __device__ inline Scorer decode_box(const Input* raw, int cell, const Plane& plane, float4& corners) {
-    auto entry = [&](size_t index) -> float { return raw[index * plane.cells]; };
+    auto entry = [&](size_t index) -> float { return raw[index * plane.entry_step()]; };
     const int step = plane.kind == GAUSSIAN ? 2 : 1;
     const float tx = entry(0), ty = entry(step), tw = entry(2 * step), th = entry(3 * step), to = entry(4 * step);
     const bool activated = plane.kind == NEW_COORDS, ungated = plane.kind == REGION;
@@ -59,8 +61,10 @@ KERNEL(scan, SCAN_THREADS) {
     const int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
     const int cell = (blockIdx.x - plane.first_block) * WARP + lane;
     const unsigned box = plane.first_box + cell * plane.anchors + plane.anchor;
-    const size_t plane_size = size_t(plane.box_entries() + CLASSES) * plane.cells;
-    const Input* raw = buffers.input(plane.input, plane.anchors * plane_size) + plane.anchor * plane_size + cell;
+    const size_t entries = plane.box_entries() + CLASSES;
+    const size_t channels = PACKED ? (plane.anchors * entries + 7) / 8 * 8 : plane.anchors * entries;
+    const Input* raw = buffers.input(plane.input, channels * plane.cells) + plane.anchor * entries * plane.entry_step() +
+                       cell * (PACKED ? channels : 1);
     Workspace& work = buffers.workspace<Workspace>();
 
     __shared__ Scorer scorers[WARP];
@@ -84,7 +88,7 @@ KERNEL(scan, SCAN_THREADS) {
         auto key_at = [&](int i) { return make_key(scores[i], box, label(i)); };
 #pragma unroll
         for (int i = 0; i < IN_FLIGHT; ++i)
-            scores[i] = wanted(i) ? float(raw[size_t(plane.box_entries() + label(i)) * plane.cells]) : 0;
+            scores[i] = wanted(i) ? float(raw[(plane.box_entries() + label(i)) * plane.entry_step()]) : 0;
         unsigned passing = 0;
 #pragma unroll
         for (int i = 0; i < IN_FLIGHT; ++i) {

@@ -1,6 +1,7 @@
 """Plugins with inputs, and what the NumPy references make of them. Each case takes a batch and a seed."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 from unittest import mock
@@ -73,9 +74,10 @@ def yolo(head, mean=-3, change=None, dtype="float32", deepstream=False, **option
                 return [deepstream_rows(heads, head, thresholds.score)]
             return padded(yolo_detections(heads, head, thresholds), thresholds.max_detections)
 
+        given = [channels_last(array, 8, 9) for array in inputs] if head.packed else inputs
         if deepstream:
-            return Case(kernels.deepstream_plugin(head, thresholds.score, dtype), inputs, reference)
-        return Case(kernels.yolo_plugin(head, thresholds, dtype), inputs, reference)
+            return Case(kernels.deepstream_plugin(head, thresholds.score, dtype), given, reference)
+        return Case(kernels.yolo_plugin(head, thresholds, dtype), given, reference)
 
     return case
 
@@ -252,6 +254,9 @@ CASES = {
     "yolo, 1000 classes": yolo(make_head(1000, SMALL), -4),
     "yolo, one detection": yolo(make_head(2, SMALL), 0, max_detections=1),
     "yolo, 2000 detections": yolo(make_head(4), 0, iou=0.2, max_detections=2000),
+    "yolo, packed": yolo(replace(make_head(), packed=True), -5, dtype="float16"),
+    "yolo, gaussian, packed": yolo(replace(make_head(2, kind="gaussian"), packed=True), dtype="float16"),
+    "deepstream, packed": yolo(replace(make_head(3), packed=True), dtype="float16", deepstream=True),
     "deepstream": yolo(make_head(), -4, not_finite, deepstream=True),
     "nms": table(3000, 80),
     "nms, fp16, diou": table(2000, 8, -3, beta=0.6, dtype="float16", iou=0.2),

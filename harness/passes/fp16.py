@@ -53,8 +53,8 @@ def needing_fp32(indexed: GraphIndex, wide: Set[str] = frozenset()) -> set[str]:
 
 def pin(model: onnx.ModelProto, tensors: Set[str]) -> None:
     """Note the tensors that must be computed in FP32, for builders that take a graph's types as a hint."""
-    if tensors:
-        model.metadata_props.add(key=_PINNED, value=json.dumps(sorted(tensors)))
+    others = {item.key: item.value for item in model.metadata_props if item.key != _PINNED}
+    helper.set_model_props(model, others | ({_PINNED: json.dumps(sorted(tensors))} if tensors else {}))
 
 
 def kept_in_fp32(model: onnx.ModelProto) -> set[str]:

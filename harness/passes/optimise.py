@@ -11,8 +11,10 @@ from onnx import TensorProto, helper
 from harness.graph.index import GraphIndex
 from harness.graph.names import half_name, head_name
 from harness.models.model import Model
+from harness.passes.fp16 import kept_in_fp32, pin
 from harness.passes.lifting import after_weights, find_decoding
 from harness.passes.stem import find_stem, first_convolution
+from harness.tasks.boxes.head import Head
 from harness.tasks.boxes.levels import LevelHead
 from harness.tasks.boxes.table import TableHead
 from harness.tasks.stem import Stem
@@ -33,40 +35,47 @@ class Optimisations:
 class Optimised:
     graph: onnx.ModelProto
     """It still has the stem's nodes, since taking those out depends on where the plugins run."""
-    head: LevelHead | None
+    head: LevelHead | Head | None
     stem: Stem | None
 
 
 class Optimiser:
     def __init__(self, model: Model, wanted: Optimisations) -> None:
-        self._wanted, indexed, table = wanted, GraphIndex(model.graph), model.head
-        self._lifted = (
-            find_decoding(indexed, table) if wanted.decoding and isinstance(table, TableHead) else None
-        )
+        self._wanted, indexed, head = wanted, GraphIndex(model.graph), model.head
+        lifted = find_decoding(indexed, head) if wanted.decoding and isinstance(head, TableHead) else None
+        self._head: LevelHead | Head | None = lifted.head if lifted else None
+        self._tensors = lifted.tensors if lifted else []
+        """Those that the plugin is to read."""
+        if wanted.packed_heads and isinstance(head, Head):
+            self._head, self._tensors = (
+                head,
+                [indexed.producer[x.name].input[0] for x in model.graph.graph.output],
+            )
         first = first_convolution(indexed) if wanted.stem else None
-        moving = [*(after_weights(indexed) if self._lifted else ()), *([first] if first else ())]
+        moving = [*(after_weights(indexed) if lifted else ()), *([first] if first else ())]
         self.moving = {node.name for node in moving}
         """The nodes that are not to be quantised, since a plugin will do their work."""
 
     def apply(self, converted: onnx.ModelProto) -> Optimised:
         indexed = GraphIndex(converted)
         stem = find_stem(indexed, self._wanted.int8_stem) if self._wanted.stem else None
-        if not self._lifted:
-            return Optimised(converted, None, stem)
-        tensors = self._lifted.tensors
         # Equalisation and Q/DQ keep a convolution's output under its name, and FP16 adds to that.
-        makers = [indexed.producer.get(name) for name in tensors]
+        makers = [indexed.producer.get(name) for name in self._tensors]
         halves = [maker is None or maker.op_type == "Cast" for maker in makers]
         packed = self._wanted.packed_heads and all(halves)
-        sources = [half_name(name) if half else name for name, half in zip(tensors, halves, strict=True)]
-        head = replace(self._lifted.head, packed=packed)
+        if not self._head or (isinstance(self._head, Head) and not packed):
+            return Optimised(converted, None, stem)
+        sources = [half_name(x) if half else x for x, half in zip(self._tensors, halves, strict=True)]
+        head = replace(self._head, packed=packed)
         return Optimised(_ending_at(indexed, sources, head), head, stem)
 
 
-def _ending_at(indexed: GraphIndex, tensors: list[str], head: LevelHead) -> onnx.ModelProto:
+def _ending_at(indexed: GraphIndex, tensors: list[str], head: LevelHead | Head) -> onnx.ModelProto:
     kind = TensorProto.FLOAT16 if head.packed else TensorProto.FLOAT
     model = indexed.rebuilt(indexed.leading_to(tensors), {})
     graph, batch = model.graph, model.graph.input[0].type.tensor_type.shape.dim[0]
+    # A new output has the name of an old one, and would be held in FP32 with it.
+    pin(model, kept_in_fp32(model) & {name for node in graph.node for name in node.output})
     del graph.output[:]
     for index, (tensor, shape) in enumerate(zip(tensors, head.shapes, strict=True)):
         name = head_name(index)
@@ -74,7 +83,8 @@ def _ending_at(indexed: GraphIndex, tensors: list[str], head: LevelHead) -> onnx
             helper.make_tensor_value_info(name, kind, [batch.dim_value or batch.dim_param, *shape])
         )
         if head.packed:  # With no node in between, nothing keeps TensorRT from writing the output directly.
-            next(node for node in graph.node if node.output[0] == tensor).output[0] = name
+            for names in (x for node in graph.node for x in (node.input, node.output) if tensor in x):
+                names[:] = [name if x == tensor else x for x in names]
         elif tensor in indexed.floats:
             graph.node.append(helper.make_node("Identity", [tensor], [name], f"{name}/Identity"))
         else:

@@ -21,7 +21,7 @@ from harness.passes.optimise import Optimisations, Optimiser
 from harness.passes.precisions import converted_graph
 from harness.support.console import Reporter
 from harness.support.errors import InputError
-from harness.tasks.boxes.head import Thresholds
+from harness.tasks.boxes.head import Head, Thresholds
 from harness.tasks.boxes.levels import LevelHead
 from harness.tasks.boxes.postprocess import AnyHead
 from harness.tasks.preprocess import Preprocess
@@ -36,16 +36,17 @@ class PreparedGraph:
     quantisation: Quantisation | None = None
     note: str | None = None
     calibrator: Calibrator | None = None
-    head: LevelHead | None = None
-    """It takes the place of the model's, if the decoding was lifted out of the graph."""
+    head: LevelHead | Head | None = None
+    """It takes the place of the model's, if the decoding was lifted or the outputs are packed."""
     stem: Stem | None = None
     whole_sha256: str | None = None
-    """The graph with its own decoding, if that was lifted."""
+    """The graph with its own outputs, if there is a `head`."""
 
     @property
     def lifted(self) -> str | None:
         """What plugins do in place of the graph's operators."""
-        return " and ".join(name for name, x in (("stem", self.stem), ("decoding", self.head)) if x) or None
+        parts = {"stem": self.stem, "decoding": isinstance(self.head, LevelHead)}
+        return " and ".join(name for name, moved in parts.items() if moved) or None
 
 
 class Converted(NamedTuple):

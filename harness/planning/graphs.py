@@ -38,6 +38,7 @@ from harness.support.console import progress, say, warn
 from harness.support.errors import HarnessError, InputError
 from harness.support.files import cache_dir, content_key
 from harness.support.version import __version__
+from harness.tasks.boxes.head import Head
 from harness.tasks.boxes.table import TableHead
 from harness.tasks.stem import LEAST_CAPABILITY
 
@@ -179,7 +180,8 @@ class GraphPreparer:
         self, source: _Source, title: str, make: Maker, *inputs: object, news: str | None = None
     ) -> PreparedGraph:
         model, optimisations = source
-        key = content_key(title, model.graph_sha256, model.preprocess, optimisations, inputs, __version__)
+        made_from = model.graph_sha256, model.preprocess, model.head, optimisations, inputs
+        key = content_key(title, made_from, __version__)
         path = cache_dir("tuning") / f"{key}.json"
         if key not in self._done and not self._makes:
             self._done[key] = _read_prepared(path) or PreparationError("it is not made yet", path)
@@ -224,7 +226,10 @@ def _optimisations(model: CheckedModel, trial: Trial, platform: Platform) -> Opt
     wanted = platform.gains_from_our_stem if trial.stem == "auto" else trial.stem == "fused"
     stem = packed and wanted and platform.capability >= LEAST_CAPABILITY
     return Optimisations(
-        decoding, decoding and packed, stem, not (stem and trial.calibration and trial.plugins == "engine")
+        decoding,
+        packed and (decoding or isinstance(model.head, Head)),
+        stem,
+        not (stem and trial.calibration and trial.plugins == "engine"),
     )
 
 

@@ -64,10 +64,11 @@ def _export(experiment: Experiment, folder: Path, deepstream: bool) -> None:
         raise InputError(reason)
     model.require_batches(trial.range.min, trial.range.max)
     host, prepared = find_plugin_host(platform), preparer.prepare(model, trial, platform)
+    head = prepared.head or head
     if deepstream and isinstance(head, Head):
         embedded = Embedded(host, deepstream_plugin(head, thresholds.score))
     else:
-        embedded = Embedded(host, TASKS[model.task].plugin(prepared.head or head, thresholds))
+        embedded = Embedded(host, TASKS[model.task].plugin(head, thresholds))
     options = replace(trial.build, side_by_side=False)
     spec = EngineSpec(
         platform,

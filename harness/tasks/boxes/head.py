@@ -43,6 +43,8 @@ class Head:
     classes: int
     diou_beta: float | None = None
     """NMS compares IoU - (centre distance² / enclosing diagonal²) ^ beta; None means plain IoU."""
+    packed: bool = False
+    """On the GPU the outputs are FP16 with the channels last, as TensorRT's convolutions write them."""
 
     @property
     def boxes(self) -> int:

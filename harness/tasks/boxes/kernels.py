@@ -47,7 +47,7 @@ def yolo_plugin(head: Head, thresholds: Thresholds, dtype: InputType = "float32"
     """From raw heads to detections."""
     constants, blocks = _yolo_constants(head, thresholds)
     program = Program("yolo.cu", {**constants, "ROWS_ONLY": False}, _launches(blocks, constants))
-    return _plugin("YoloDecode", program, (dtype,) * len(head.grids), _detection_outputs(thresholds))
+    return _plugin("YoloDecode", program, _yolo_inputs(head, dtype), _detection_outputs(thresholds))
 
 
 def deepstream_plugin(head: Head, score: float = 0.0, dtype: InputType = "float32") -> Plugin:
@@ -55,7 +55,7 @@ def deepstream_plugin(head: Head, score: float = 0.0, dtype: InputType = "float3
     constants, blocks = _yolo_constants(head, Thresholds(score, multi_label=False))
     program = Program("yolo.cu", {**constants, "ROWS_ONLY": True}, (Launch("scan", blocks, _SCAN_THREADS),))
     return _plugin(
-        "YoloDecode", program, (dtype,) * len(head.grids), (Output("output", (head.boxes, 6), "float32"),)
+        "YoloDecode", program, _yolo_inputs(head, dtype), (Output("output", (head.boxes, 6), "float32"),)
     )
 
 
@@ -159,6 +159,10 @@ def _listed(*values: Constant) -> str:
     return ", ".join(map(literal, values))
 
 
+def _yolo_inputs(head: Head, dtype: InputType) -> tuple[str, ...]:
+    return (PACKED_FP16 if head.packed else dtype,) * len(head.grids)
+
+
 def _yolo_constants(head: Head, thresholds: Thresholds) -> tuple[dict[str, Constant], int]:
     planes, blocks, boxes = [], 0, 0
     for index, grid in enumerate(head.grids):
@@ -181,6 +185,7 @@ def _yolo_constants(head: Head, thresholds: Thresholds) -> tuple[dict[str, Const
     return {
         **_selection(boxes, head.classes, thresholds, head.diou_beta),
         "PLANE_LIST": ", ".join(planes),
+        "PACKED": head.packed,
     }, blocks
 
 

@@ -1,5 +1,8 @@
 """Moving a network's decoding and stem into plugins. ONNX Runtime on the uncut graph is the reference."""
 
+import re
+from dataclasses import replace
+
 import numpy as np
 import onnx
 import pytest
@@ -10,9 +13,10 @@ from harness.backends.engine_cache import engine_source
 from harness.experiment.loading import load_experiment
 from harness.graph.index import GraphIndex
 from harness.graph.sessions import Session
+from harness.models import zoo
 from harness.models.formats import load_model
 from harness.models.model import ModelFiles
-from harness.passes.fp16 import fp16_from_fp32
+from harness.passes.fp16 import fp16_from_fp32, kept_in_fp32
 from harness.passes.optimise import Optimisations, Optimiser
 from harness.passes.stem import find_stem, without_stem
 from harness.planning.hardware import Hardware
@@ -92,7 +96,7 @@ def test_fp16_heads_are_packed_only_where_that_is_wanted(packed, tmp_path):
     model = imported(tmp_path, "yolov8")
     result = optimised(model, fp16_from_fp32(model.graph), packed_heads=packed)
     onnx.checker.check_model(result.graph, full_check=True)
-    assert result.head.packed == packed
+    assert result.head.packed == packed and not kept_in_fp32(result.graph)
     for ours, theirs in zip(*(run_graph(x.graph, IMAGE) for x in (result, optimised(model))), strict=True):
         assert ours.dtype == (np.float16 if packed else np.float32)
         np.testing.assert_allclose(ours, theirs, atol=0.02)
@@ -197,6 +201,24 @@ def planned_for(version, capability, **changes):
 def test_the_stem_is_fused_where_it_was_measured_or_asked_for(version, capability, sweep, lifted):
     (trial,) = planned_for(version, capability, sweep=sweep)
     assert trial.record.lifted == lifted and bool(trial.engine.stem) == bool(lifted)
+
+
+def test_darknet_heads_are_packed_in_fp16_and_keep_their_own_anchors(tmp_path):
+    files = zoo.MODELS["shapes-tiny"].files()
+    (other := tmp_path / "other.cfg").write_text(
+        re.sub(r"anchors *= *\d+", "anchors=99", files.path.read_text())
+    )
+    models = ["shapes-tiny", {"path": other, "weights": files.weights}]
+    ours, exported, changed, _ = planned_for(
+        "8.6.1", "9.0", models=models, sweep={"graph": ["optimised", "exported"]}
+    )
+    assert ours.pipeline.head == replace(exported.pipeline.head, packed=True)
+    assert changed.engine == ours.engine and changed.pipeline.head.grids != ours.pipeline.head.grids
+    graphs = [onnx.load_model_from_string(engine_source(x.files, x.engine)) for x in (ours, exported)]
+    image = np.random.default_rng(0).random((1, *ours.pipeline.preprocess.shape), np.float32)
+    for half, full in zip(*(run_graph(graph, image) for graph in graphs), strict=True):
+        assert half.dtype == np.float16
+        np.testing.assert_allclose(half, full, rtol=1e-3)
 
 
 def test_an_int8_stem_writes_what_the_next_layer_reads(tmp_path):
