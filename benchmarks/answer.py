@@ -84,14 +84,11 @@ def bare_copy_ms(dataset: dict[str, str]) -> float:
 def measure_builds(
     checkout: Checkout, models: list[dict[str, str]], dataset: dict[str, str]
 ) -> dict[str, Any]:
-    """The first model's exported graph is built too, for the earlier release to run."""
-    sweep = {**checkout.common["sweep"], "graph": ["optimised", "exported"]}
-    first, exported, second, _ = checkout.run(models=models, dataset=dataset, sweep=sweep).rows
+    first, second = checkout.run(models=models, dataset=dataset).rows
     cpu = {"sweep": {"backend": "onnxruntime"}, "timing": {"samples": 1}}
     (on_cpu,) = checkout.run(models=models[1:], dataset=dataset, **cpu).rows
     return {
         "distinct_pictures": first["images"],
-        "exported_engine": exported["engine"],
         "first_build_s": first["build_s"],
         "second_build_s": second["build_s"],
         "first_ap": first["ap"],
@@ -140,8 +137,8 @@ def measure(options: argparse.Namespace, folder: Path) -> dict[str, Any]:
     # The median of three, since the first run also checks FP16's range.
     _, trial, _ = sorted((now.run() for _ in range(3)), key=lambda x: x.seconds)
     (row,) = trial.rows
-    exported = now.run(sweep={**sweep, "graph": "exported"})
-    before.adopt(caches / "now/engines" / builds.pop("exported_engine") / "engine.bin")
+    exported = now.run(sweep={**sweep, "graph": "exported"})  # It is the earlier release's engine too.
+    before.adopt(caches / "now/engines" / exported.rows[0]["engine"] / "engine.bin")
     before.run(dataset={**originals, "limit": 1}, timing={"samples": 1})  # It compiles modules and kernels.
     earlier = before.run()
     byte_added = {}
@@ -162,7 +159,6 @@ def measure(options: argparse.Namespace, folder: Path) -> dict[str, Any]:
         "gpu_decoded": row["gpu_decoded"],
         "gpu_decoded_before": earlier.rows[0]["gpu_decoded"],
         "trial_s": trial.seconds,
-        "exported_trial_s": exported.seconds,
         "trial_before_s": earlier.seconds,
         **byte_added,
         "ap": row["ap"],

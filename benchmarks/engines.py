@@ -18,11 +18,12 @@ from typing import Any
 
 from benchmarks.building import Build, build_all, plain_build, time_plain
 from benchmarks.checkout import Checkout, checkout_path
-from benchmarks.planning import make_plan
 from benchmarks.postprocess import IMAGES
 from harness.backends.engine_cache import find_engine
 from harness.backends.probing import probe
 from harness.experiment.loading import load_experiment
+from harness.planning.hardware import Hardware
+from harness.planning.plan import Planner
 from harness.support.child import run_in_child
 from harness.support.child_pool import children_mapping
 from harness.support.files import write_json
@@ -64,9 +65,11 @@ class Case:
         self._now = Checkout(Path(__file__).parent.parent, folder / name / "now", caches / "now", common)
         self._before = Checkout(options.before, folder / name / "before", caches / "before", common)
 
-    def plan(self) -> list[list[Build]]:
+    def plan(self, hardware: Hardware) -> list[list[Build]]:
         """Return the builds of each precision. They share a timing cache, and so their tactics."""
-        plans = {key: make_plan(load_experiment(self._common | x)) for key, x in self.variants.items()}
+        plans = {
+            key: Planner(load_experiment(self._common | x)).plan(hardware) for key, x in self.variants.items()
+        }
         self._exported, groups = plans["exported"], dict[str, list[Build]]()
         for trial in (plan.trials[0] for plan in plans.values()):
             groups.setdefault(trial.engine.precision, []).append((trial.files, trial.engine))
@@ -127,13 +130,14 @@ def main() -> None:
         caches = (options.cache or Path(folder) / "caches").resolve()
         os.environ["HARNESS_CACHE"] = str(caches / "now")
         cases = [Case(name, options, Path(folder), caches) for name in options.cases]
+        platform, rows = probe("tensorrt"), []
+        hardware = Hardware({"tensorrt": platform}, None, [])
         with children_mapping(partial(build_all, runtimes={}), options.jobs) as mapped:
-            built = mapped([group for case in cases for group in case.plan()])
+            built = mapped(group for case in cases for group in case.plan(hardware))
             fp32_aps = [case.fp32_ap() for case in cases]  # While the engines are being built.
             for seconds in built:
                 print("built in", *(f"{x:.0f} s" for x in seconds), flush=True)
         list(map_in_threads(Case.adopt, cases))
-        platform, rows = probe("tensorrt"), []
         for case, fp32_ap in zip(cases, fp32_aps, strict=True):
             rows.append({**case.measure(), "fp32_ap": fp32_ap})
             misses = [text for row in rows for text in missed(row)]
