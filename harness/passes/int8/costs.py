@@ -1,7 +1,8 @@
 """A rough model of an engine's time, by which the search weighs keeping one layer or another in FP16.
 
 A layer takes as long as its arithmetic or its memory traffic, whichever is more, and half that in INT8. A
-tensor that is wanted in both types is converted once. The unit is the time of the whole network in FP16.
+tensor that is wanted in both types is converted once, and so are the outputs if only some come from INT8
+layers, since a plugin reads one type. The unit is the time of the whole network in FP16.
 """
 
 import math
@@ -13,6 +14,8 @@ from harness.passes.int8.shares import share_of
 _MULTIPLY_ADDS_PER_BYTE = 100
 """In FP16. By their data sheets, GPUs with tensor cores lie within a factor of two of this."""
 _FP16_BYTES, _REFORMAT_BYTES = 2, 3
+_LAUNCH_BYTES = 1_000_000
+"""A reformat also parts a layer from its activation. At batch 16, launching those takes as long as this."""
 
 
 class Costs:
@@ -26,22 +29,30 @@ class Costs:
             for source in (x for name in placement.layers[node.name] for x in self._sources(name)):
                 readers.setdefault(source, set()).add(node.name)
         self._reformats = [
-            (
-                self._time_for(_REFORMAT_BYTES * self._size(name)),
-                {*users, *filter(None, [placement.writer(name)])},
-            )
+            (self._converting(name), {*users, *filter(None, [placement.writer(name)])})
             for name, users in readers.items()
         ]
         """What converting each tensor takes, and the layers that write or read it."""
+        feeding = {placement.writer(source) for source in readers}
+        self._outputs = {
+            x.name: self._converting(x.output[0])
+            for x in indexed.nodes
+            if x.name in placement.layers and x.name not in feeding
+        }
 
     def time(self, int8: Set[str]) -> float:
         layers = sum(time / 2 if name in int8 else time for name, time in self._layers.items())
         reformats = sum(time for time, users in self._reformats if 0 < len(users & int8) < len(users))
+        if not int8.isdisjoint(self._outputs):
+            reformats += sum(time for name, time in self._outputs.items() if name not in int8)
         return (layers + reformats) / max(sum(self._layers.values()), 1)
 
     def price(self, int8: Set[str]) -> float:
         """The model is rough, so the arithmetic that is left in FP16 also counts on its own."""
         return self.time(int8) + (1 - share_of(self._placement.indexed, int8)) / 2
+
+    def _converting(self, name: str) -> int:
+        return self._time_for(_LAUNCH_BYTES + _REFORMAT_BYTES * self._size(name))
 
     def _sources(self, name: str) -> Iterator[str]:
         """Yield the tensors whose values are passed on to this one."""

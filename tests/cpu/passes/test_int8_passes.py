@@ -152,7 +152,7 @@ def test_sparing_a_layer_among_int8_ones_costs_its_reformats(tmp_path):
         for name in (node.input[0], node.output[0])
     )
     added = costs.time(set(layers) - {layers[1]}) - whole
-    assert added == pytest.approx((16 * pixels + 3 * 16 * pixels) / (2 * moved))
+    assert added == pytest.approx((16 * pixels + 3 * 16 * pixels + 2_000_000) / (2 * moved))
 
 
 def test_a_neighbour_of_a_spared_layer_is_spared_before_a_worse_one_elsewhere():
