@@ -11,9 +11,13 @@ The exit status is 1 if one is missed. Both versions run in this Python, and 0.3
 
 import argparse
 import json
+import os
 import statistics
 import sys
 import tempfile
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -22,14 +26,16 @@ import numpy as np
 import onnx
 
 from benchmarks.checkout import Checkout, Outcome, checkout_path
+from benchmarks.planning import make_plan
 from benchmarks.scoring import write_repeated
 from harness.data.dataset import load_dataset
 from harness.data.images import read_image
+from harness.experiment.loading import load_experiment
 from harness.experiment.schema import Timing
-from harness.support.files import write_json
+from harness.support.files import cache_dir, write_json
 from harness.support.machine import cpu_name, usable_cores
 
-BATCH = 16
+BATCH, UNTIMED = 16, {"samples": 1}
 SCORES, IOUS = [0.001, 0.005, 0.01, 0.05, 0.25], [0.45, 0.5, 0.6, 0.65, 0.7]
 
 
@@ -81,21 +87,67 @@ def bare_copy_ms(dataset: dict[str, str]) -> float:
     return statistics.median(times)
 
 
-def measure_builds(
-    checkout: Checkout, models: list[dict[str, str]], dataset: dict[str, str]
+def prepare(
+    now: Checkout, before: Checkout, pair: dict[str, Any], datasets: list[dict[str, str]]
 ) -> dict[str, Any]:
-    first, second = checkout.run(models=models, dataset=dataset).rows
-    cpu = {"sweep": {"backend": "onnxruntime"}, "timing": {"samples": 1}}
-    (on_cpu,) = checkout.run(models=models[1:], dataset=dataset, **cpu).rows
+    """Fill both versions' caches, side by side, and return the APs that need no quiet machine."""
+
+    one_image = {**pair["dataset"], "limit": 1}
+
+    def share_exported_engine() -> float:
+        (row,) = now.run(sweep={**now.common["sweep"], "graph": "exported"}, timing=UNTIMED).rows
+        before.adopt(cache_dir("engines") / row["engine"] / "engine.bin")
+        before.run(dataset=one_image, timing=UNTIMED)  # It compiles its kernels.
+        return float(row["ap"])
+
+    with ThreadPoolExecutor(2) as threads:
+        built, exported = (
+            threads.submit(now.run, **pair, timing=UNTIMED),
+            threads.submit(share_exported_engine),
+        )
+        second = {**pair, "models": pair["models"][1:], "sweep": {"backend": "onnxruntime"}}
+        (on_cpu,) = now.run(**second, timing=UNTIMED).rows
+        for dataset in datasets:  # FP16's range is checked once for each.
+            make_plan(load_experiment({**now.common, "dataset": dataset}))
+            before.plan(dataset=dataset)
+        before.plan(dataset=one_image)
+        built.result()
+    return {"exported_ap": exported.result(), "second_ap_on_cpu": on_cpu["ap"]}
+
+
+def measure_builds(checkout: Checkout, pair: dict[str, Any]) -> dict[str, Any]:
+    first, second = checkout.run(**pair).rows
     return {
         "distinct_pictures": first["images"],
         "first_build_s": first["build_s"],
         "second_build_s": second["build_s"],
         "first_ap": first["ap"],
         "second_ap": second["ap"],
-        "second_ap_on_cpu": on_cpu["ap"],
         "second_latency_ratio": second["latency_p50_ms"] / first["latency_p50_ms"],
         "second_network_ratio": second["network_ms"] / first["network_ms"],
+    }
+
+
+def measure_trial(now: Checkout, before: Checkout) -> dict[str, Any]:
+    _, trial, _ = sorted((now.run() for _ in range(3)), key=lambda x: x.seconds)
+    earlier = before.run()
+    (row,), (old,) = trial.rows, earlier.rows
+    return {
+        "device": row["device"],
+        "timer": row["timer"],
+        "environment": json.loads((trial.folder / "environment.json").read_bytes()),
+        "gpu_decoded": row["gpu_decoded"],
+        "gpu_decoded_before": old["gpu_decoded"],
+        "trial_s": trial.seconds,
+        "trial_before_s": earlier.seconds,
+        "ap": row["ap"],
+        "ap_before": old["ap"],
+        "memory_gb": trial.memory_gb,
+        "latency_ms": row["latency_p50_ms"],
+        "latency_before_ms": old["latency_p50_ms"],
+        "end_to_end_ms": row["end_to_end_ms"],
+        "end_to_end_before_ms": old["end_to_end_ms"],
+        "bare_copy_ms": bare_copy_ms(now.common["dataset"]) if row["timer"] == "cuda_events" else None,
     }
 
 
@@ -123,56 +175,36 @@ def measure_grid(checkout: Checkout, kernels: Path, number: int) -> dict[str, An
     }
 
 
-def measure(options: argparse.Namespace, folder: Path) -> dict[str, Any]:
+def measure(options: argparse.Namespace, folder: Path) -> Iterator[dict[str, Any]]:
+    """Yield all the figures, and with `--byte-added` again with those of the longer files."""
     originals = {"annotations": str(options.annotations.resolve()), "images": str(options.images.resolve())}
-    copies = distinct_copies(options.annotations, options.images, options.count, folder / "images")
+    copy = partial(distinct_copies, options.annotations, options.images, options.count)
+    copies, longer = copy(folder / "images"), [copy(folder / "longer", b"\0")] if options.byte_added else []
     models = [options.model.resolve(), with_other_weights(options.model, folder / "other.onnx")]
     models = [{"name": path.stem, "path": str(path), "layout": options.layout} for path in models]
     sweep = {"backend": options.backend, "precision": "fp16", "batch": BATCH, "plugins": "attached"}
     common = {"models": models[:1], "dataset": copies, "sweep": sweep, "build": {"optimization_level": 1}}
-    source, caches = Path(__file__).parent.parent, options.cache or folder / "caches"
+    source, caches = Path(__file__).parent.parent, (options.cache or folder / "caches").resolve()
+    os.environ["HARNESS_CACHE"] = str(caches / "now")
     now = Checkout(source, folder / "now", caches / "now", common)
     before = Checkout(options.before, folder / "before", caches / "before", common)
-    print(builds := measure_builds(now, models, originals), flush=True)
-    # The median of three, since the first run also checks FP16's range.
-    _, trial, _ = sorted((now.run() for _ in range(3)), key=lambda x: x.seconds)
-    (row,) = trial.rows
-    exported = now.run(sweep={**sweep, "graph": "exported"})  # It is the earlier release's engine too.
-    before.adopt(caches / "now/engines" / exported.rows[0]["engine"] / "engine.bin")
-    before.run(dataset={**originals, "limit": 1}, timing={"samples": 1})  # It compiles modules and kernels.
-    earlier = before.run()
-    byte_added = {}
-    if options.byte_added:
-        longer = distinct_copies(options.annotations, options.images, options.count, folder / "longer", b"\0")
-        byte_added = {
-            "byte_added_trial_s": now.run(dataset=longer).seconds,
-            "byte_added_trial_before_s": before.run(dataset=longer).seconds,
-        }
-    return {
-        "device": row["device"],
-        "timer": row["timer"],
+    pair = {"models": models, "dataset": originals}
+    figures = {
         "cpu": cpu_name(),
         "cores": usable_cores(),
-        "environment": json.loads((folder / "now/0/environment.json").read_bytes()),
         "model": options.model.name,
         "images": options.count,
-        "gpu_decoded": row["gpu_decoded"],
-        "gpu_decoded_before": earlier.rows[0]["gpu_decoded"],
-        "trial_s": trial.seconds,
-        "trial_before_s": earlier.seconds,
-        **byte_added,
-        "ap": row["ap"],
-        "exported_ap": exported.rows[0]["ap"],
-        "ap_before": earlier.rows[0]["ap"],
-        "memory_gb": trial.memory_gb,
-        "latency_ms": row["latency_p50_ms"],
-        "latency_before_ms": earlier.rows[0]["latency_p50_ms"],
-        "end_to_end_ms": row["end_to_end_ms"],
-        "end_to_end_before_ms": earlier.rows[0]["end_to_end_ms"],
-        **builds,
+        **prepare(now, before, pair, [copies, *longer]),
+        **measure_builds(now, pair),
+        **measure_trial(now, before),
         **measure_grid(now, caches / "now/kernels", options.singles),
-        "bare_copy_ms": bare_copy_ms(copies) if row["timer"] == "cuda_events" else None,
     }
+    yield figures
+    for dataset in longer:
+        yield figures | {
+            "byte_added_trial_s": now.run(dataset=dataset).seconds,
+            "byte_added_trial_before_s": before.run(dataset=dataset).seconds,
+        }
 
 
 def targets(x: dict[str, Any]) -> dict[str, bool]:
@@ -215,10 +247,11 @@ def main() -> None:
     if options.backend != "tensorrt" and not options.out:
         parser.error("another backend needs --out")
 
+    out = options.out or Path("results/reference/answer.json")
     with tempfile.TemporaryDirectory() as folder:
-        figures = measure(options, Path(folder))
-    missed = [name for name, met in targets(figures).items() if not met]
-    write_json(out := options.out or Path("results/reference/answer.json"), {**figures, "missed": missed})
+        for figures in measure(options, Path(folder)):
+            missed = [name for name, met in targets(figures).items() if not met]
+            write_json(out, {**figures, "missed": missed})
     print(out.read_text())
     sys.exit(bool(missed))
 

@@ -16,15 +16,17 @@ import psutil
 
 from harness.support.files import write_json
 
-ADOPT = """
+PLAN = """
 import sys, pathlib, unittest.mock
 from harness.backends import cache
 from harness.experiment import loading, plan
 
-experiment, engine = map(pathlib.Path, sys.argv[1:])
-(trial,) = plan.make_plan(loading.load_experiment(experiment)).trials
+(trial,) = plan.make_plan(loading.load_experiment(pathlib.Path(sys.argv[1]))).trials
+"""
+"""Has 0.3.0 plan one trial, which checks FP16's range once for each data set."""
+ADOPT = f"""{PLAN}
 backend = type(cache.get_backend(trial.engine.platform.backend))
-with unittest.mock.patch.object(backend, "build", return_value=engine.read_bytes()):
+with unittest.mock.patch.object(backend, "build", return_value=pathlib.Path(sys.argv[2]).read_bytes()):
     cache.build_engine((trial.files, trial.engine), print)
 """
 """Has 0.3.0 cache a given engine in place of building one."""
@@ -36,6 +38,7 @@ class Outcome:
     memory_gb: float
     """The most that the command's processes held together."""
     rows: list[dict[str, Any]]
+    folder: Path
 
 
 class Checkout:
@@ -46,16 +49,25 @@ class Checkout:
         own = {"PYTHONPATH": str(source.resolve()), "HARNESS_CACHE": str(cache.resolve())}
         self._environment = {**os.environ, **own}
 
+    def _experiment(self, changes: dict[str, Any]) -> str:
+        name = str(next(self._numbers))
+        write_json(self._folder / f"{name}.yaml", {**self.common, **changes})
+        return name
+
+    def _script(self, source: str, changes: dict[str, Any], *arguments: Path) -> None:
+        command = [sys.executable, "-c", source, f"{self._experiment(changes)}.yaml", *arguments]
+        subprocess.run(command, cwd=self._folder, env=self._environment, check=True)
+
+    def plan(self, **changes: Any) -> None:
+        self._script(PLAN, changes)
+
     def adopt(self, engine: Path) -> None:
         """Two builds differ in speed and AP, so both versions run one engine of the exported graph."""
-        write_json(self._folder / "adopt.yaml", self.common)
-        command = [sys.executable, "-c", ADOPT, "adopt.yaml", engine.resolve()]
-        subprocess.run(command, cwd=self._folder, env=self._environment, check=True)
+        self._script(ADOPT, {}, engine.resolve())
 
     def run(self, **changes: Any) -> Outcome:
         """Run an experiment into a new results folder."""
-        name = str(next(self._numbers))
-        write_json(self._folder / f"{name}.yaml", {**self.common, **changes})
+        name = self._experiment(changes)
         command = ["run", f"{name}.yaml", "--out", name, "--no-report", "--format", "json"]
         with tempfile.TemporaryFile() as output:
             start, peak = perf_counter(), 0
@@ -74,7 +86,7 @@ class Checkout:
                 raise subprocess.CalledProcessError(process.returncode, command)
             print(f"{self._folder.name} {name}: {seconds:.1f} s", flush=True)
             output.seek(0)
-            return Outcome(seconds, peak / 1e9, json.load(output))
+            return Outcome(seconds, peak / 1e9, json.load(output), self._folder / name)
 
 
 def checkout_path(text: str) -> Path:
