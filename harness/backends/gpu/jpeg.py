@@ -7,7 +7,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from importlib import import_module
 from io import BytesIO
-from queue import SimpleQueue
 from typing import Any
 
 import PIL.Image
@@ -21,9 +20,7 @@ from harness.data.images import ImageFile, read_image
 from harness.support.arrays import Image
 from harness.support.files import read_bytes
 
-_DECODERS = 2
-"""One leaves the cores idle while it parses a group's files and waits for the GPU."""
-_GROUPS_AHEAD = _DECODERS + 1
+_GROUPS_AHEAD = 2
 _FEWEST, _MOST, _GROUP_PIXELS = 32, 128, 1 << 26
 """The decoder is quick only on many images at once. Large ones go in smaller groups, to spare memory."""
 _KEPT_BYTES = 1 << 29
@@ -37,14 +34,12 @@ class JpegDecoder:
             codec.Backend(codec.BackendKind.HYBRID_CPU_GPU),
             codec.Backend(codec.BackendKind.GPU_ONLY),
         ]
+        self._decoder = codec.Decoder(backends=backends, options=":fancy_upsampling=1")
         self._parameters = codec.DecodeParams(apply_exif_orientation=False)
-        self._free = SimpleQueue[tuple[Any, Stream]]()
-        for _ in range(_DECODERS):
-            self._free.put((codec.Decoder(backends=backends, options=":fancy_upsampling=1"), Stream()))
+        self._stream = Stream()
         # The first image sets the decoder up, which takes as long as decoding thousands.
         PIL.Image.new("RGB", (64, 64)).save(blank := BytesIO(), "JPEG")
-        with ThreadPoolExecutor(_DECODERS, initializer=open_gpu) as gpu:
-            list(gpu.map(self._on_gpu, [[blank.getvalue()]] * _DECODERS))
+        self._on_gpu([blank.getvalue()])
 
     def read_batches(self, files: Sequence[ImageFile], batch: int) -> Iterator[list[Image | DeviceImage]]:
         """Yield the images in order. The last batch may be short."""
@@ -54,7 +49,7 @@ class JpegDecoder:
         with (
             ThreadPoolExecutor(1) as disk,
             ThreadPoolExecutor(4) as cpu,
-            ThreadPoolExecutor(_DECODERS, initializer=open_gpu) as gpu,
+            ThreadPoolExecutor(1, initializer=open_gpu) as gpu,
         ):
             for start in range(0, len(files) + _GROUPS_AHEAD * step, step):
                 if group := files[start : start + step]:
@@ -81,13 +76,9 @@ class JpegDecoder:
         return [images[index] for index in range(len(files))]
 
     def _on_gpu(self, contents: list[bytes]) -> Any:
-        decoder, stream = self._free.get()
-        try:
-            decoded = decoder.decode(contents, params=self._parameters, cuda_stream=int(stream))
-            stream.synchronize()
-            return decoded
-        finally:
-            self._free.put((decoder, stream))
+        decoded = self._decoder.decode(contents, params=self._parameters, cuda_stream=int(self._stream))
+        self._stream.synchronize()
+        return decoded
 
 
 def _whole_jpegs(files: Sequence[ImageFile]) -> dict[int, bytes]:
