@@ -15,7 +15,6 @@ import os
 import statistics
 import sys
 import tempfile
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -92,25 +91,20 @@ def prepare(
 ) -> dict[str, Any]:
     """Fill both versions' caches, side by side, and return the APs that need no quiet machine."""
 
-    one_image = {**pair["dataset"], "limit": 1}
-
     def share_exported_engine() -> float:
         (row,) = now.run(sweep={**now.common["sweep"], "graph": "exported"}, timing=UNTIMED).rows
         before.adopt(cache_dir("engines") / row["engine"] / "engine.bin")
-        before.run(dataset=one_image, timing=UNTIMED)  # It compiles its kernels.
+        before.run(dataset={**pair["dataset"], "limit": 1}, timing=UNTIMED)  # It compiles its kernels.
         return float(row["ap"])
 
     with ThreadPoolExecutor(2) as threads:
-        built, exported = (
-            threads.submit(now.run, **pair, timing=UNTIMED),
-            threads.submit(share_exported_engine),
-        )
+        built = threads.submit(now.run, **pair, timing=UNTIMED)
+        exported = threads.submit(share_exported_engine)
         second = {**pair, "models": pair["models"][1:], "sweep": {"backend": "onnxruntime"}}
         (on_cpu,) = now.run(**second, timing=UNTIMED).rows
         for dataset in datasets:  # FP16's range is checked once for each.
             make_plan(load_experiment({**now.common, "dataset": dataset}))
             before.plan(dataset=dataset)
-        before.plan(dataset=one_image)
         built.result()
     return {"exported_ap": exported.result(), "second_ap_on_cpu": on_cpu["ap"]}
 
@@ -147,7 +141,6 @@ def measure_trial(now: Checkout, before: Checkout) -> dict[str, Any]:
         "latency_before_ms": old["latency_p50_ms"],
         "end_to_end_ms": row["end_to_end_ms"],
         "end_to_end_before_ms": old["end_to_end_ms"],
-        "bare_copy_ms": bare_copy_ms(now.common["dataset"]) if row["timer"] == "cuda_events" else None,
     }
 
 
@@ -175,8 +168,7 @@ def measure_grid(checkout: Checkout, kernels: Path, number: int) -> dict[str, An
     }
 
 
-def measure(options: argparse.Namespace, folder: Path) -> Iterator[dict[str, Any]]:
-    """Yield all the figures, and with `--byte-added` again with those of the longer files."""
+def measure(options: argparse.Namespace, folder: Path) -> dict[str, Any]:
     originals = {"annotations": str(options.annotations.resolve()), "images": str(options.images.resolve())}
     copy = partial(distinct_copies, options.annotations, options.images, options.count)
     copies, longer = copy(folder / "images"), [copy(folder / "longer", b"\0")] if options.byte_added else []
@@ -199,12 +191,11 @@ def measure(options: argparse.Namespace, folder: Path) -> Iterator[dict[str, Any
         **measure_trial(now, before),
         **measure_grid(now, caches / "now/kernels", options.singles),
     }
-    yield figures
     for dataset in longer:
-        yield figures | {
-            "byte_added_trial_s": now.run(dataset=dataset).seconds,
-            "byte_added_trial_before_s": before.run(dataset=dataset).seconds,
-        }
+        figures["byte_added_trial_s"] = now.run(dataset=dataset).seconds
+        figures["byte_added_trial_before_s"] = before.run(dataset=dataset).seconds
+    # It comes last, since this process then stays on the GPU, and would disturb any trial.
+    return {**figures, "bare_copy_ms": bare_copy_ms(copies) if figures["timer"] == "cuda_events" else None}
 
 
 def targets(x: dict[str, Any]) -> dict[str, bool]:
@@ -247,11 +238,10 @@ def main() -> None:
     if options.backend != "tensorrt" and not options.out:
         parser.error("another backend needs --out")
 
-    out = options.out or Path("results/reference/answer.json")
     with tempfile.TemporaryDirectory() as folder:
-        for figures in measure(options, Path(folder)):
-            missed = [name for name, met in targets(figures).items() if not met]
-            write_json(out, {**figures, "missed": missed})
+        figures = measure(options, Path(folder))
+    missed = [name for name, met in targets(figures).items() if not met]
+    write_json(out := options.out or Path("results/reference/answer.json"), {**figures, "missed": missed})
     print(out.read_text())
     sys.exit(bool(missed))
 
