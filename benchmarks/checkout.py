@@ -47,7 +47,8 @@ class Checkout:
     def __init__(self, source: Path, folder: Path, cache: Path, common: dict[str, Any]) -> None:
         self._folder, self.common, self._numbers = folder, common, count()
         own = {"PYTHONPATH": str(source.resolve()), "HARNESS_CACHE": str(cache.resolve())}
-        self._environment = {**os.environ, **own}
+        # An installation has its bytecode. Without it, every timed process would compile what it imports.
+        self._environment = {**os.environ, **own, "PYTHONDONTWRITEBYTECODE": ""}
 
     def _experiment(self, changes: dict[str, Any]) -> str:
         name = str(next(self._numbers))
