@@ -21,6 +21,7 @@ from harness.models.formats import load_model
 from harness.models.model import ModelFiles
 from harness.planning.plan import Plan, PlannedTrial
 from harness.support.console import Reporter
+from harness.support.errors import HarnessError
 from harness.tasks.preprocess import tensor_from_image
 
 Build = tuple[ModelFiles, EngineSpec]
@@ -48,10 +49,17 @@ def _library() -> Library:
     return library
 
 
-def build_all(builds: list[Build], report: Reporter, runtimes: dict[str, Runtime]) -> list[float]:
-    """Return each one's seconds. The `runtimes` keep a process's timing cache."""
+def build_all(builds: list[Build], report: Reporter, runtimes: dict[str, Runtime]) -> list[str]:
+    """Return each one's time or error, so a failure stops no other. `runtimes` keeps the timing cache."""
+
+    def outcome(build: Build) -> str:
+        try:
+            return f"{build_engine(build, report, runtimes).build_s:.0f} s"
+        except HarnessError as error:
+            return str(error)
+
     _library()
-    return [build_engine(build, report, runtimes).build_s for build in builds]
+    return list(map(outcome, builds))
 
 
 def time_plain(exported: Plan, report: Reporter) -> float:

@@ -135,8 +135,8 @@ def main() -> None:
         with children_mapping(partial(build_all, runtimes={}), options.jobs) as mapped:
             built = mapped(group for case in cases for group in case.plan(hardware))
             fp32_aps = [case.fp32_ap() for case in cases]  # While the engines are being built.
-            for seconds in built:
-                print("built in", *(f"{x:.0f} s" for x in seconds), flush=True)
+            for outcomes in built:
+                print("builds:", ", ".join(outcomes), flush=True)
         list(map_in_threads(Case.adopt, cases))
         for case, fp32_ap in zip(cases, fp32_aps, strict=True):
             rows.append({**case.measure(), "fp32_ap": fp32_ap})
