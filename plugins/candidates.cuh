@@ -22,7 +22,7 @@ struct Shortlist {
     Key keys[SHORTLIST];
     float4 boxes[SHORTLIST];
     Span spans[SHORTLIST];  // Where in the list a candidate's rivals can be.
-    short rivals[2][SHORTLIST];  // From each round.
+    short rivals[SHORTLIST];
 };
 
 struct Workspace {

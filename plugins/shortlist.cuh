@@ -10,10 +10,12 @@
 // So few are walked sooner than they are thinned out.
 constexpr int FEW_CANDIDATES = 256;
 constexpr int LISTED_PER_THREAD = SHORTLIST / SELECT_THREADS;
-constexpr short NO_RIVAL = -1, OUT = -2;
+constexpr short NO_RIVAL = -1;
+// A batch would wait for its longest search. A candidate whose search is cut short counts as its own rival, so it stays.
+constexpr int LONGEST_SEARCH = 4096;
 
 // The list is ordered by a hash of the group, and then roughly by score: a cell for each pair of those.
-constexpr int SCORE_BINS = CLASS_AGNOSTIC || CLASSES == 1 ? SELECT_THREADS : CLASSES <= 16 ? 64 : 16;
+constexpr int SCORE_BINS = CLASS_AGNOSTIC || CLASSES == 1 ? SELECT_THREADS : CLASSES <= 16 ? 64 : 32;
 
 __device__ inline int cell_of(Key key) {
     constexpr unsigned BIN_WIDTH = (10 << 23) / SCORE_BINS;  // The bins span scores from 1 down to 2^-10.
@@ -54,34 +56,27 @@ KERNEL(shortlist, SELECT_THREADS) {
     }
 }
 
-// Return a candidate's rival, NO_RIVAL or OUT, going by the rivals that a round has found.
-__device__ inline int standing(const short* rivals, int place) {
-    const int rival = rivals[place];
-    return rival >= 0 && rivals[rival] == NO_RIVAL ? OUT : rival;
-}
-
 // A whole warp calls this. The search ends with the first cell that has a rival, since later ones are worse.
-template <int ROUND>
 __device__ inline int rival_of(const Shortlist& list, int place) {
-    constexpr int IN_FLIGHT = 4;
+    constexpr int IN_FLIGHT = 2;
     const Key key = list.keys[place];
     const float4 box = list.boxes[place];
     const Span span = list.spans[place];
     Key best = key;
-    int rival = NO_RIVAL;
-    for (int first = span.first, end = span.end; first < end; first += IN_FLIGHT * WARP) {
-        auto other = [&](int i) { return min(first + i * WARP + int(threadIdx.x % WARP), end - 1); };
+    int rival = span.end - span.first > LONGEST_SEARCH ? place : NO_RIVAL;
+    for (int first = span.first, end = min(int(span.end), first + LONGEST_SEARCH); first < end; first += IN_FLIGHT * WARP) {
+        auto other = [&](int i) { return first + i * WARP + int(threadIdx.x % WARP); };
         unsigned likely = 0;
 #pragma unroll
-        for (int i = 0; i < IN_FLIGHT; ++i) likely |= unsigned(may_overlap(list.boxes[other(i)], box)) << i;
+        for (int i = 0; i < IN_FLIGHT; ++i)
+            likely |= unsigned(may_overlap(list.boxes[min(other(i), end - 1)], box) & (other(i) < end) & (other(i) != place)) << i;
+        if (!__any_sync(ALL_LANES, likely)) continue;
         for (; likely; likely &= likely - 1) {
             const int found = other(__ffs(likely) - 1);
             const Key theirs = list.keys[found];
-            if (theirs > best && group_of(theirs) == group_of(key) && overlaps(list.boxes[found], box) &&
-                (ROUND == 0 || standing(list.rivals[0], found) != OUT))
-                best = theirs, rival = found;
+            if (theirs > best && group_of(theirs) == group_of(key) && overlaps(list.boxes[found], box)) best = theirs, rival = found;
         }
-        if (const unsigned finders = __ballot_sync(ALL_LANES, rival != NO_RIVAL))
+        if (const unsigned finders = __ballot_sync(ALL_LANES, best != key))
             end = min(end, int(list.spans[__shfl_sync(ALL_LANES, rival, __ffs(finders) - 1)].end));
     }
     Key highest = best;
@@ -89,18 +84,50 @@ __device__ inline int rival_of(const Shortlist& list, int place) {
     return __shfl_sync(ALL_LANES, rival, __ffs(__ballot_sync(ALL_LANES, best == highest)) - 1);
 }
 
-template <int ROUND>
-__device__ inline void find_all_rivals(Shortlist& list) {
+KERNEL(find_rivals, SCAN_THREADS) {
+    Shortlist& list = buffers.workspace<Workspace>().shortlist;
     const int size = list.size, warps = gridDim.x * SCAN_THREADS / WARP;
     for (int place = (blockIdx.x * SCAN_THREADS + threadIdx.x) / WARP; place < size; place += warps) {
-        int rival = ROUND ? standing(list.rivals[0], place) : 0;
-        if (rival >= 0) rival = rival_of<ROUND>(list, place);
-        if (threadIdx.x % WARP == 0) list.rivals[ROUND][place] = rival;
+        const int rival = rival_of(list, place);
+        if (threadIdx.x % WARP == 0) list.rivals[place] = rival;
     }
 }
 
-KERNEL(find_rivals, SCAN_THREADS) { find_all_rivals<0>(buffers.workspace<Workspace>().shortlist); }
-KERNEL(find_rivals_again, SCAN_THREADS) { find_all_rivals<1>(buffers.workspace<Workspace>().shortlist); }
+__device__ inline bool is_out(const Shortlist& list, int place) {
+    const int rival = list.rivals[place];
+    return rival != NO_RIVAL && list.rivals[rival] == NO_RIVAL;
+}
+
+// Close up the list without those that are out. One that has no rival is left with nowhere to search.
+KERNEL(close_up, SELECT_THREADS) {
+    __shared__ short moved[SHORTLIST + 1];
+    Shortlist& list = buffers.workspace<Workspace>().shortlist;
+    const int size = list.size, first = threadIdx.x * LISTED_PER_THREAD;
+    if (!size) return;
+    Key keys[LISTED_PER_THREAD];
+    float4 boxes[LISTED_PER_THREAD];
+    Span spans[LISTED_PER_THREAD];
+    unsigned staying = 0;
+#pragma unroll
+    for (int i = 0; i < LISTED_PER_THREAD; ++i) {
+        const int place = min(first + i, size - 1);
+        keys[i] = list.keys[place], boxes[i] = list.boxes[place];
+        spans[i] = list.rivals[place] == NO_RIVAL ? Span{} : list.spans[place];
+        staying |= unsigned(!is_out(list, place) & (first + i < size)) << i;
+    }
+    const unsigned end = block_prefix_sum(__popc(staying));
+#pragma unroll
+    for (int i = 0; i < LISTED_PER_THREAD; ++i) moved[first + i] = end - __popc(staying >> i);
+    if (threadIdx.x == SELECT_THREADS - 1) list.size = moved[SHORTLIST] = end;
+    __syncthreads();
+#pragma unroll
+    for (int i = 0; i < LISTED_PER_THREAD; ++i) {
+        if (!(staying >> i & 1)) continue;
+        const int place = moved[first + i];
+        list.keys[place] = keys[i], list.boxes[place] = boxes[i];
+        list.spans[place] = {moved[spans[i].first], moved[spans[i].end]};
+    }
+}
 
 // A whole block calls this. Return the listed candidates that may yet be kept.
 __device__ inline Pending thinned_out(Shortlist& list) {
@@ -109,7 +136,7 @@ __device__ inline Pending thinned_out(Shortlist& list) {
 #pragma unroll
     for (int i = 0; i < LISTED_PER_THREAD; ++i) {
         const unsigned place = i * SELECT_THREADS + threadIdx.x;
-        stays[i] = place < size && standing(list.rivals[1], place) != OUT;
+        stays[i] = place < size && !is_out(list, place);
         if (place < size && !stays[i]) list.keys[place] = NO_KEY;
     }
     unsigned count = 0;

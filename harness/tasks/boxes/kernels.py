@@ -18,7 +18,7 @@ InputType = Literal["float32", "float16"]
 # These mirror the constants of the same names in the CUDA sources.
 _WARP, _SCAN_THREADS, _SELECT_THREADS, _SCORES_PER_THREAD, _ROWS_PER_WARP = 32, 256, 1024, 16, 4
 _BLOCK_BOXES, _SHORTLIST, _SHORTLIST_BYTES = 128, 4096, 32
-_RIVAL_BLOCKS = 256
+_RIVAL_BLOCKS, _SECOND_RIVAL_BLOCKS = 256, 128
 _CROWDED_BELOW, _FEW_BOXES = 0.05, 4096
 """With a higher score threshold or fewer boxes, too few candidates overlap for thinning them out to pay."""
 _MAX_SCORES = 2**31  # A candidate's index is half of its 64-bit sort key.
@@ -228,7 +228,8 @@ def _launches(scan_blocks: int, constants: Mapping[str, Constant]) -> tuple[Laun
     thinning = (
         Launch("shortlist", 1, _SELECT_THREADS),
         Launch("find_rivals", _RIVAL_BLOCKS, _SCAN_THREADS),
-        Launch("find_rivals_again", _RIVAL_BLOCKS, _SCAN_THREADS),
+        Launch("close_up", 1, _SELECT_THREADS),
+        Launch("find_rivals", _SECOND_RIVAL_BLOCKS, _SCAN_THREADS),
     )
     return (
         Launch("reset", 1, 1),
