@@ -5,6 +5,7 @@ is the default. Targets:
 - with a cached engine, 3 times as fast as before, with the same AP and under 4 GB;
 - a second engine with other weights in a fifth of the first's time, with its own AP and latency within 2%;
 - a 5 by 5 grid of score and IoU in a quarter of the time of 25 single runs, each with the same AP;
+- the same engine's time within 1% of the earlier release's, and a grid's latencies within 2% of single runs';
 - end to end within the latency plus 1.5 times a bare copy of the pixels to the GPU.
 The exit status is 1 if one is missed. Both versions run in this Python, and 0.3.0 needs hotcoco in it.
 """
@@ -125,7 +126,8 @@ def measure_builds(checkout: Checkout, pair: dict[str, Any]) -> dict[str, Any]:
 def measure_trial(now: Checkout, before: Checkout) -> dict[str, Any]:
     _, trial, _ = sorted((now.run() for _ in range(3)), key=lambda x: x.seconds)
     earlier = before.run()
-    (row,), (old,) = trial.rows, earlier.rows
+    exported = now.run(sweep={**now.common["sweep"], "graph": "exported"})
+    (row,), (old,), (same,) = trial.rows, earlier.rows, exported.rows
     return {
         "device": row["device"],
         "timer": row["timer"],
@@ -139,6 +141,8 @@ def measure_trial(now: Checkout, before: Checkout) -> dict[str, Any]:
         "memory_gb": trial.memory_gb,
         "latency_ms": row["latency_p50_ms"],
         "latency_before_ms": old["latency_p50_ms"],
+        "exported_network_ms": same["network_ms"],
+        "network_before_ms": old["network_ms"],
         "end_to_end_ms": row["end_to_end_ms"],
         "end_to_end_before_ms": old["end_to_end_ms"],
     }
@@ -206,6 +210,7 @@ def targets(x: dict[str, Any]) -> dict[str, bool]:
         },
         "trial's AP": abs(x["exported_ap"] - x["ap_before"]) < 1e-9
         and abs(x["ap"] - x["ap_before"]) <= 0.001,
+        "same engine's time": abs(x["exported_network_ms"] / x["network_before_ms"] - 1) <= 0.01,
         "memory": x["memory_gb"] < 4,
         "second build": x["second_build_s"] <= x["first_build_s"] / 5,
         "second AP": abs(x["second_ap"] - x["second_ap_on_cpu"])
@@ -214,6 +219,7 @@ def targets(x: dict[str, Any]) -> dict[str, bool]:
         "second latency": max(x["second_latency_ratio"], x["second_network_ratio"]) <= 1.02,
         "grid": x["grid_s"] <= len(SCORES) * len(IOUS) * x["single_s"] / 4,
         "grid's AP": x["grid_equals_singles"],
+        "grid's latency": x["grid_latency_gap"] <= 0.02,
         "end to end": bool(x["bare_copy_ms"])
         and x["end_to_end_ms"] <= x["latency_ms"] + 1.5 * x["bare_copy_ms"],
     }

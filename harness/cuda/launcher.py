@@ -1,6 +1,6 @@
 """Loading compiled programs and launching their kernels."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from typing import Any, SupportsInt
 
@@ -13,6 +13,7 @@ from harness.cuda.memory import DeviceBuffer, MirroredBuffer, upload
 from harness.cuda.nvrtc import cubin_from_program
 from harness.cuda.program import Launch, Plugin, Program, aligned
 from harness.cuda.streams import Stream
+from harness.support.waiting import map_in_threads
 
 
 class Kernels:
@@ -35,6 +36,12 @@ class Kernels:
 
 def load_program(program: Program) -> Kernels:
     return Kernels(cubin_from_program(program, describe_gpu().capability), program.launches)
+
+
+def compile_programs(programs: Iterable[Program]) -> None:
+    """Fill the cache that `load_program` reads."""
+    capability = describe_gpu().capability
+    list(map_in_threads(lambda program: cubin_from_program(program, capability), programs))
 
 
 class PluginOutputs:

@@ -3,7 +3,9 @@
 import json
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,8 +13,9 @@ from typing import TYPE_CHECKING, Any
 from harness.backends.base import Detector, EngineSpec, Pipeline
 from harness.backends.engine_cache import CachedEngine
 from harness.backends.table import load_runtime
+from harness.cuda.reading import Reading
 from harness.measure.conditions import Conditions, disturbance
-from harness.measure.layers import KernelTimes, layer_times
+from harness.measure.layers import KernelTimes, LayerTime, layer_times
 from harness.measure.timing import Sampler, Samples, StoppingRule, collect, warm_up
 from harness.results.conditions import Observed, write_layer_times, write_observed
 from harness.results.store import write_samples
@@ -25,8 +28,26 @@ if TYPE_CHECKING:
 _STAYS_WARM_SECONDS = 0.5
 
 
+@dataclass(frozen=True)
+class Timed:
+    """What a trial stores of its times."""
+
+    samples: Samples
+    layers: Sequence[LayerTime]
+    observed: Observed
+    readings: Sequence[Reading]
+
+    def write(self, folder: Path) -> None:
+        write_layer_times(folder, self.layers)
+        write_samples(folder, self.samples)
+        write_observed(folder, self.observed, self.readings)
+
+
 class EngineTimer:
     """Times one engine, for one trial or for each of a grid of thresholds in turn."""
+
+    detector: Detector
+    """The last one that was timed."""
 
     def __init__(self, engine: Path, spec: EngineSpec, images: Sequence[Image], rule: StoppingRule) -> None:
         self._engine, self._spec, self._images, self._rule = CachedEngine(engine, 0.0), spec, images, rule
@@ -42,15 +63,25 @@ class EngineTimer:
 
             self._monitor = monitor.GpuMonitor()
 
-    def measure(self, pipeline: Pipeline, folder: Path, report: Reporter) -> Detector:
-        """Leave the samples, their conditions and the layers' times in a trial's folder."""
-        detector, mib = self._open(pipeline)
+    def measure(self, pipelines: Sequence[Pipeline], report: Reporter) -> Iterator[Timed]:
+        """A grid's plugins are compiled first, so that the GPU does not cool between its trials."""
+        if self._monitor and len(pipelines) > 1:
+            from harness.cuda.launcher import compile_programs
+
+            compile_programs(pipeline.plugin.program for pipeline in pipelines)
+        for done, pipeline in enumerate(pipelines):
+            if done:
+                del self.detector  # The GPU may not have room for two.
+            self.detector, mib = self._open(pipeline)
+            yield self._time(pipeline, mib, partial(report, "timing", done, len(pipelines)))
+
+    def _time(self, pipeline: Pipeline, mib: float | None, report: Callable[[], None]) -> Timed:
+        detector = self.detector
         monitor = self._monitor and self._monitor.counting(detector.images_timed)
         batch, upcoming, rule = pipeline.batch, cycle(self._images), self._rule
         batches = [list(islice(upcoming, batch)) for _ in range(math.ceil(len(self._images) / batch))]
         check_again = monitor.check_again if monitor else lambda: None
-        samplers = detector.samplers(batches)
-        first, *others = (_reporting(x, report, done, len(samplers) + 1) for done, x in enumerate(samplers))
+        first, *others = (_reporting(sampler, report) for sampler in detector.samplers(batches))
         if monitor and time.monotonic() - self._ended < _STAYS_WARM_SECONDS:
             rule = rule.when_warm()
         warm_up(first, rule.warmup_seconds)
@@ -67,14 +98,12 @@ class EngineTimer:
         if plugin and plugin in kernels:
             samples["postprocess"] = kernels[plugin]
         nodes, inspected = _listed(self._engine.nodes), _listed(self._engine.layers)
-        write_layer_times(folder, layer_times(kernels, nodes, inspected, plugin))
-        write_samples(folder, samples)
+        layers = layer_times(kernels, nodes, inspected, plugin)
 
         gpu = monitor.conditions if monitor else Conditions()
         trouble = disturbance(gpu, samples["latency"], pipeline.load.pace_ms > 0)
         observed = Observed(gpu, None if gpu.shared else mib, trouble)
-        write_observed(folder, observed, monitor.readings if monitor else ())
-        return detector
+        return Timed(samples, layers, observed, monitor.readings if monitor else ())
 
     def _open(self, pipeline: Pipeline) -> tuple[Detector, float | None]:
         """Return a detector and its GPU memory in MiB, which counts the kernels that only the first loads."""
@@ -90,14 +119,14 @@ class EngineTimer:
         return detector, (self._engine_bytes + plugins) / 2**20
 
 
-def _reporting(sampler: Sampler, report: Reporter, done: int, total: int) -> Sampler:
+def _reporting(sampler: Sampler, report: Callable[[], None]) -> Sampler:
     """Give a sign of life between samples, so that a long measurement is not taken for a hang."""
     due = 0.0
 
     def sample() -> Samples:
         nonlocal due
         if (now := time.monotonic()) >= due:
-            report("timing", done, total)
+            report()
             due = now + 1
         return sampler()
 

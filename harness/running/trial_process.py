@@ -7,7 +7,6 @@ from functools import partial
 from harness.cuda.starting import start_driver
 from harness.results.store import LOG
 from harness.running.preloading import load_libraries
-from harness.running.scoring import DETECTING, SCORING
 from harness.running.trial import TrialInputs, TrialOutcome, TrialRunner
 from harness.running.worker import TrialJob
 from harness.support.child import ChildOptions, ChildProcess
@@ -20,9 +19,9 @@ class TrialProcess:
         self._options, self._lock = options, threading.RLock()
         self._child = ChildProcess(TrialRunner())
         self._expected: set[str] = set()
-        """The trials whose detections the process holds."""
+        """The trials whose results the process holds."""
         self._alone: set[str] = set()
-        """Those whose shared pass has failed."""
+        """Those whose shared process has failed."""
 
     def start(self, backend: str) -> None:
         """Have the first trial's process load a GPU backend while the run is still being planned."""
@@ -31,12 +30,7 @@ class TrialProcess:
 
     def run(self, job: TrialJob, inputs: TrialInputs, report: Reporter) -> TrialOutcome:
         """Return what `TrialRunner` does, or raise `HarnessError` for a fault that is this trial's own."""
-        identity, steps = job.item.id, list[str]()
-
-        def watch(step: str, done: int, total: int) -> None:
-            steps[:] = [step]
-            report(step, done, total)
-
+        identity = job.item.id
         with self._lock:
             later = identity in self._expected and self._child.is_running
             others = {} if later or identity in self._alone else job.others
@@ -50,10 +44,10 @@ class TrialProcess:
                 shared = replace(
                     inputs, dataset=None if later else inputs.dataset, others=tuple(others.values())
                 )
-                return self._child.call(shared, inputs.folder / LOG, watch, options)
+                return self._child.call(shared, inputs.folder / LOG, report, options)
             except HarnessError:
                 self.close()
-                if not others or steps not in ([DETECTING], [SCORING]) or options.stop.is_set():
+                if not others or options.stop.is_set():
                     raise
                 self._alone.update([identity, *others])  # Any one's thresholds may have been the cause.
                 return self.run(job, inputs, report)

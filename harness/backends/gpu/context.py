@@ -5,16 +5,13 @@ from functools import partial
 from typing import NamedTuple, Protocol
 
 from harness.backends.base import Pipeline
-from harness.cuda.device import describe_gpu
 from harness.cuda.launcher import AttachedPlugin, PluginOutputs, load_program
 from harness.cuda.memory import DeviceBuffer
-from harness.cuda.nvrtc import cubin_from_program
 from harness.cuda.program import Plugin, tensor_bytes
 from harness.cuda.streams import CudaGraph, Stream
 from harness.graph.names import INPUT, head_name
 from harness.measure.layers import KernelTimes
 from harness.measure.timing import Stage
-from harness.support.waiting import map_in_threads
 from harness.tasks.stem import Stem, stem_plugin
 
 Enqueue = Callable[[], None]
@@ -81,8 +78,7 @@ class StreamContext:
 
     def attach(self, plugins: Sequence[Plugin]) -> tuple[list[PluginOutputs], list[Enqueue]]:
         """Return the outputs of more plugins on the same raw heads, and the steps that launch them."""
-        batch, capability = self._pipeline.batch, describe_gpu().capability
-        list(map_in_threads(lambda plugin: cubin_from_program(plugin.program, capability), plugins))
+        batch = self._pipeline.batch
         workspace = DeviceBuffer(batch * max(plugin.workspace_bytes for plugin in plugins))
         attached = [AttachedPlugin(plugin, batch, workspace) for plugin in plugins]
         return [x.outputs for x in attached], [partial(x.enqueue, self._heads, self.stream) for x in attached]

@@ -6,10 +6,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from importlib import import_module
-from io import BytesIO
 from typing import Any
-
-import PIL.Image
 
 from harness.backends.gpu.preprocessor import DeviceImage
 from harness.cuda.device import open_gpu
@@ -37,9 +34,6 @@ class JpegDecoder:
         self._decoder = codec.Decoder(backends=backends, options=":fancy_upsampling=1")
         self._parameters = codec.DecodeParams(apply_exif_orientation=False)
         self._stream = Stream()
-        # The first image sets the decoder up, which takes as long as decoding thousands.
-        PIL.Image.new("RGB", (64, 64)).save(blank := BytesIO(), "JPEG")
-        self._on_gpu([blank.getvalue()])
 
     def read_batches(self, files: Sequence[ImageFile], batch: int) -> Iterator[list[Image | DeviceImage]]:
         """Yield the images in order. The last batch may be short."""

@@ -1,6 +1,8 @@
 """Builds share a process, and a grid of thresholds shares a pass. A fault still costs only its own trial."""
 
 import json
+import weakref
+from dataclasses import replace
 
 import polars as pl
 import psutil
@@ -9,11 +11,14 @@ import pytest
 import harness
 from benchmarks.planning import make_plan
 from harness.backends.engine_cache import engine_source
+from harness.backends.onnxruntime import SessionDetector
 from harness.backends.table import load_runtime
 from harness.experiment.loading import load_experiment
+from harness.experiment.schema import Timing
 from harness.planning.sweep import expand
 from harness.running import scoring
 from harness.running.grids import passes
+from harness.running.trial import TrialInputs, TrialRunner
 from tests import traced
 from tests.onnx_models import constant_export, planted, save
 from tests.processes import Run, written
@@ -47,26 +52,29 @@ def test_one_builder_serves_until_it_crashes_hangs_or_fails(tmp_path, empty_cach
 
 def test_a_grid_has_one_process_and_one_pass_for_each_engine(tmp_path):
     rows = run_traced(tmp_path, postprocess={"score": [0.1, 0.5, 0.9]}, sweep={"batch": [1, 3]})
-    assert traced.events(tmp_path, "pass") == [("pass [0.1, 0.5, 0.9]", 0), ("pass [0.1, 0.5, 0.9]", 1)]
-    assert [process for _, process in traced.events(tmp_path, "open")] == [0, 0, 0, 1, 1, 1]
+    assert traced.events(tmp_path, "pass") == [("pass [0.9, 0.1, 0.5]", 0), ("pass [0.9, 0.1, 0.5]", 1)]
+    assert [(event[:4], process) for event, process in traced.events(tmp_path, ("open", "pass"))] == [
+        (event, process) for process in (0, 1) for event in ("open", "open", "open", "pass")
+    ]
     assert len({row["latency_p50_ms"] for row in rows}) == 6
-    assert log_of(tmp_path, rows[1]) == "traced open 0.5\n"
+    assert "traced open 0.5\n" in log_of(tmp_path, rows[0])
 
     (tmp_path / "trace").unlink()
     run_traced(tmp_path, postprocess={"score": [0.1, 0.2, 0.5, 0.6]})
-    assert traced.events(tmp_path, "pass") == [("pass [0.2, 0.6]", 0)]
+    assert traced.events(tmp_path, "pass") == [("pass [0.6, 0.2]", 0)]
 
 
 @pytest.mark.parametrize(
     ("fault", "expected"),
     [
-        ("open 0.2", ["pass [0.1, 0.2, 0.3, 0.4]", "pass [0.3, 0.4]"]),
-        ("select 0.2", ["pass [0.1, 0.2, 0.3, 0.4]", "pass [0.1]", "pass [0.2]", "pass [0.3]", "pass [0.4]"]),
+        ("open 0.2", ["pass [0.1]", "pass [0.3]", "pass [0.4]"]),
+        ("select 0.2", ["pass [0.4, 0.1, 0.2, 0.3]", "pass [0.1]", "pass [0.2]", "pass [0.3]", "pass [0.4]"]),
     ],
 )
 def test_a_crash_in_a_grid_costs_one_trial(fault, expected, tmp_path):
     rows = run_traced(tmp_path, {fault: "crash"}, postprocess={"score": [0.1, 0.2, 0.3, 0.4]})
     assert [row["status"] for row in rows] == ["ok", "failed", "ok", "ok"]
+    assert f"traced {fault}" in log_of(tmp_path, rows[1])
     assert [event for event, _ in traced.events(tmp_path, "pass")] == expected
 
 
@@ -88,6 +96,35 @@ def test_the_last_of_a_grid_stores_what_it_would_alone(kind, tmp_path):
         detections = pl.read_parquet(trial / "detections.parquet").rows()
         stored.append((trial.name, detections, (trial / "accuracy.json").read_text()))
     assert stored[0] == stored[1] and len(stored[0][1]) > 10
+
+
+def test_a_grid_holds_one_detector_at_a_time_and_gives_each_trial_its_own_times(monkeypatch, tmp_path):
+    plan = make_plan(load_experiment(small_experiment(postprocess={"score": [0.01, 0.5, 0.9]})))
+    first, opened, alive = plan.trials[0], weakref.WeakSet(), []
+
+    class Marked(SessionDetector):
+        def __init__(self, engine, pipeline):
+            alive.append(len(opened))
+            super().__init__(engine, pipeline)
+            opened.add(self)
+            self.mark = pipeline.thresholds.score
+
+        def samplers(self, batches):
+            return [lambda: {"latency": [self.mark]}]
+
+        def kernel_times(self):
+            return {}
+
+    monkeypatch.setattr("harness.backends.onnxruntime.SessionDetector", Marked)
+    (engine := tmp_path / "engine.bin").write_bytes(engine_source(first.files, first.engine))
+    runner, pipelines = TrialRunner(), [trial.pipeline for trial in plan.trials]
+    job = TrialInputs(first.engine, engine, None, None, None, Timing(samples=2, warmup_seconds=0), tmp_path)
+    for place, pipeline in enumerate(pipelines):
+        shared = {} if place else {"dataset": plan.dataset, "others": pipelines[1:]}
+        runner(replace(job, pipeline=pipeline, **shared), lambda *_: None)
+        samples = pl.read_parquet(tmp_path / "samples.parquet")
+        assert samples["ms"].to_list() == [pipeline.thresholds.score] * 2
+    assert alive == [0, 0, 0]
 
 
 def test_a_pass_serves_no_more_trials_than_memory_allows():
