@@ -11,8 +11,6 @@
 constexpr int FEW_CANDIDATES = 256;
 constexpr int LISTED_PER_THREAD = SHORTLIST / SELECT_THREADS;
 constexpr short NO_RIVAL = -1;
-// A batch would wait for its longest search. A candidate whose search is cut short counts as its own rival, so it stays.
-constexpr int LONGEST_SEARCH = 4096;
 
 // The list is ordered by a hash of the group, and then roughly by score: a cell for each pair of those.
 constexpr int SCORE_BINS = CLASS_AGNOSTIC || CLASSES == 1 ? SELECT_THREADS : CLASSES <= 16 ? 64 : 32;
@@ -63,8 +61,8 @@ __device__ inline int rival_of(const Shortlist& list, int place) {
     const float4 box = list.boxes[place];
     const Span span = list.spans[place];
     Key best = key;
-    int rival = span.end - span.first > LONGEST_SEARCH ? place : NO_RIVAL;
-    for (int first = span.first, end = min(int(span.end), first + LONGEST_SEARCH); first < end; first += IN_FLIGHT * WARP) {
+    int rival = NO_RIVAL;
+    for (int first = span.first, end = span.end; first < end; first += IN_FLIGHT * WARP) {
         auto other = [&](int i) { return first + i * WARP + int(threadIdx.x % WARP); };
         unsigned likely = 0;
 #pragma unroll
