@@ -54,6 +54,10 @@ class Platform:
         return self._has_been_timed
 
     @property
+    def leaves_merged_activations_apart(self) -> bool:
+        return self._has_been_timed
+
+    @property
     def gains_from_our_stem(self) -> bool:
         return self._has_been_timed
 

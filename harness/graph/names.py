@@ -3,6 +3,8 @@
 from typing import Final
 
 INPUT: Final = "input"
+MERGED: Final = " & "
+"""A node that does the work of several has their names, with this between them."""
 
 
 def head_name(index: int) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import median
 from typing import Literal
 
-from harness.graph.names import layer_of
+from harness.graph.names import MERGED, layer_of
 
 PROFILED_RUNS = 20
 KernelTimes = Mapping[str, Sequence[float]]
@@ -35,7 +35,7 @@ def layer_times(
     """
     fused = {layer["Name"]: layer.get("Metadata", "") for layer in inspected}
     by_end: dict[str, list[tuple[int, str]]] = {}
-    for index, node in enumerate(nodes):
+    for index, node in enumerate(part for name in nodes for part in name.split(MERGED)):
         if not node.endswith("/int8"):  # A QuantizeLinear, named after its tensor.
             by_end.setdefault(node.removeprefix(layer_of(node)), []).append((index, node))
     times = []

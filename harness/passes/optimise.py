@@ -13,6 +13,7 @@ from harness.graph.names import half_name, head_name
 from harness.models.model import Model
 from harness.passes.fp16 import kept_in_fp32, pin
 from harness.passes.lifting import after_weights, find_decoding
+from harness.passes.siblings import merge_siblings
 from harness.passes.stem import find_stem, first_convolution
 from harness.tasks.boxes.head import Head
 from harness.tasks.boxes.levels import LevelHead
@@ -29,6 +30,8 @@ class Optimisations:
     stem: bool = False
     int8_stem: bool = True
     """Whether the stem may write INT8. TensorRT 8.6 fails on a layer from FP32 to INT8 that is a plugin."""
+    siblings: bool = False
+    """Whether a graph that has lost its decoding also has its sibling convolutions merged."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,8 @@ class Optimiser:
             return Optimised(converted, None, stem)
         sources = [half_name(x) if half else x for x, half in zip(self._tensors, halves, strict=True)]
         head = replace(self._head, packed=packed)
-        return Optimised(_ending_at(indexed, sources, head), head, stem)
+        graph = _ending_at(indexed, sources, head)
+        return Optimised(merge_siblings(graph) if self._wanted.siblings else graph, head, stem)
 
 
 def _ending_at(indexed: GraphIndex, tensors: list[str], head: LevelHead | Head) -> onnx.ModelProto:

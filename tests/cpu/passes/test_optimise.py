@@ -203,6 +203,17 @@ def test_the_stem_is_fused_where_it_was_measured_or_asked_for(version, capabilit
     assert trial.record.lifted == lifted and bool(trial.engine.stem) == bool(lifted)
 
 
+@pytest.mark.parametrize(
+    ("version", "sweep", "merged"),
+    [("8.6.1", {}, 3), ("8.6.1", {"graph": "exported"}, 0), ("10.3.0", {}, 0)],
+)
+def test_siblings_are_merged_for_the_tensorrt_that_needs_it(version, sweep, merged, shared):
+    models = [{"path": shared / "models/modern/yolov8n.onnx", "category_ids": list(range(1, 81))}]
+    (trial,) = planned_for(version, "9.0", sweep=sweep, models=models)
+    nodes = onnx.load_model_from_string(engine_source(trial.files, trial.engine)).graph.node
+    assert sum(node.op_type == "Conv" and " & " in node.name for node in nodes) == merged
+
+
 def test_darknet_heads_are_packed_in_fp16_and_keep_their_own_anchors(tmp_path):
     files = zoo.MODELS["shapes-tiny"].files()
     (other := tmp_path / "other.cfg").write_text(
