@@ -3,10 +3,11 @@
 import threading
 from dataclasses import replace
 from functools import partial
+from importlib import import_module
 
+from harness.backends.probing import preload
 from harness.cuda.starting import start_driver
 from harness.results.store import LOG
-from harness.running.preloading import load_libraries
 from harness.running.trial import TrialInputs, TrialOutcome, TrialRunner
 from harness.running.worker import TrialJob
 from harness.support.child import ChildOptions, ChildProcess
@@ -25,8 +26,12 @@ class TrialProcess:
 
     def start(self, backend: str) -> None:
         """Have the first trial's process load a GPU backend while the run is still being planned."""
-        steps = partial(start_driver, take_gpu=True), partial(load_libraries, backend)
-        self._child.start(*steps, environment=self._options.environment)
+        self._child.start(
+            partial(start_driver, take_gpu=True),
+            partial(import_module, TrialRunner.__module__),  # While the driver starts.
+            partial(preload, backend),
+            environment=self._options.environment,
+        )
 
     def run(self, job: TrialJob, inputs: TrialInputs, report: Reporter) -> TrialOutcome:
         """Return what `TrialRunner` does, or raise `HarnessError` for a fault that is this trial's own."""
