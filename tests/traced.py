@@ -8,9 +8,12 @@ from pathlib import Path
 
 import harness
 from harness.backends.onnxruntime import OnnxRuntime, SessionDetector
+from harness.running import trial
 from tests.support import ROOT
 
 BACKEND = harness.Backend("Traced", "tests.traced:Traced")
+if os.environ.get("DECODES_ON_GPU"):
+    trial.decodes_on_gpu = lambda *_: True
 
 
 def environment(folder, faults=None):

@@ -24,7 +24,7 @@ class TrialKeys:
     def __init__(
         self, trial: Trial, platform: Platform, timing: Timing, images: int, served: int = 1
     ) -> None:
-        """It scores `images`, and measures `served` trials: none if another has measured it."""
+        """It scores `images`, and detects in them for `served` trials: for none if another has done so."""
         self.images, self.served = images, max(served, 1)
         magnitude, rule = round(math.log10(images or 1)), (timing.rule, timing.images, trial.load)
         parts = (magnitude, rule), (trial.model, trial.size), (trial.precision, trial.batch)
@@ -47,11 +47,11 @@ class Durations:
         self._add(_build_keys(trial, platform), seconds, 0)
 
     def of_trial(self, keys: TrialKeys) -> float | None:
-        found = self._estimate(keys.own, keys.images)
-        return self._estimate(keys.alone, keys.images) if found is None else found * keys.served
+        found = self._estimate(keys.own, keys.images * keys.served)
+        return self._estimate(keys.alone, keys.images) if found is None else found
 
     def add_trial(self, keys: TrialKeys, timing: float, scoring: float) -> None:
-        self._add(keys.own, timing / keys.served, scoring / max(1, keys.images * keys.served))
+        self._add(keys.own, timing, scoring / max(1, keys.images * keys.served))
 
     def _estimate(self, keys: Iterable[str], images: int) -> float | None:
         found = next(filter(None, map(self._seen.get, keys)), None)

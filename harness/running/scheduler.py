@@ -18,7 +18,7 @@ from harness.running.assignment import Chooser
 from harness.running.durations import Durations, TrialKeys, time_left
 from harness.running.executor import STARTING
 from harness.running.grids import passes, sharing_with
-from harness.running.scoring import DETECTING, SCORING
+from harness.running.trial import SHARED_STEPS
 from harness.running.worker import TrialJob, Worker, WorkerLost, WorkerPool
 from harness.running.worker_plans import WorkerPlans
 from harness.support.console import progress, say, warn
@@ -158,7 +158,7 @@ class Scheduler:
         record = worker.perform(job, draft, report)
         if record.status == "ok" and STARTING in began:  # A cluster's worker does not report its steps.
             end = time.monotonic()
-            timed = began.get(DETECTING, began.get(SCORING, end))
+            timed = min(began.get(step, end) for step in SHARED_STEPS)
             self._durations.add_trial(self._keys_of(place, job.item), timed - began[STARTING], end - timed)
         return record
 

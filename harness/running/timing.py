@@ -3,9 +3,9 @@
 import json
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -63,25 +63,24 @@ class EngineTimer:
 
             self._monitor = monitor.GpuMonitor()
 
-    def measure(self, pipelines: Sequence[Pipeline], report: Reporter) -> Iterator[Timed]:
-        """A grid's plugins are compiled first, so that the GPU does not cool between its trials."""
-        if self._monitor and len(pipelines) > 1:
+    def compile(self, pipelines: Sequence[Pipeline]) -> None:
+        """Compile a grid's plugins side by side, so that the GPU does not cool between its trials."""
+        if self._monitor:
             from harness.cuda.launcher import compile_programs
 
             compile_programs(pipeline.plugin.program for pipeline in pipelines)
-        for done, pipeline in enumerate(pipelines):
-            if done:
-                del self.detector  # The GPU may not have room for two.
-            self.detector, mib = self._open(pipeline)
-            yield self._time(pipeline, mib, partial(report, "timing", done, len(pipelines)))
 
-    def _time(self, pipeline: Pipeline, mib: float | None, report: Callable[[], None]) -> Timed:
-        detector = self.detector
+    def measure(self, pipeline: Pipeline, report: Reporter) -> Timed:
+        with suppress(AttributeError):
+            del self.detector  # The GPU may not have room for two.
+        detector, mib = self._open(pipeline)
+        self.detector = detector
         monitor = self._monitor and self._monitor.counting(detector.images_timed)
         batch, upcoming, rule = pipeline.batch, cycle(self._images), self._rule
         batches = [list(islice(upcoming, batch)) for _ in range(math.ceil(len(self._images) / batch))]
         check_again = monitor.check_again if monitor else lambda: None
-        first, *others = (_reporting(sampler, report) for sampler in detector.samplers(batches))
+        samplers = detector.samplers(batches)
+        first, *others = (_reporting(x, report, done, len(samplers) + 1) for done, x in enumerate(samplers))
         if monitor and time.monotonic() - self._ended < _STAYS_WARM_SECONDS:
             rule = rule.when_warm()
         warm_up(first, rule.warmup_seconds)
@@ -119,14 +118,14 @@ class EngineTimer:
         return detector, (self._engine_bytes + plugins) / 2**20
 
 
-def _reporting(sampler: Sampler, report: Callable[[], None]) -> Sampler:
+def _reporting(sampler: Sampler, report: Reporter, done: int, total: int) -> Sampler:
     """Give a sign of life between samples, so that a long measurement is not taken for a hang."""
     due = 0.0
 
     def sample() -> Samples:
         nonlocal due
         if (now := time.monotonic()) >= due:
-            report()
+            report("timing", done, total)
             due = now + 1
         return sampler()
 

@@ -8,7 +8,7 @@ from importlib import import_module
 from harness.backends.probing import preload
 from harness.cuda.starting import start_driver
 from harness.results.store import LOG
-from harness.running.trial import TrialInputs, TrialOutcome, TrialRunner
+from harness.running.trial import SHARED_STEPS, TrialInputs, TrialOutcome, TrialRunner
 from harness.running.worker import TrialJob
 from harness.support.child import ChildOptions, ChildProcess
 from harness.support.console import Reporter
@@ -22,7 +22,7 @@ class TrialProcess:
         self._expected: set[str] = set()
         """The trials whose results the process holds."""
         self._alone: set[str] = set()
-        """Those whose shared process has failed."""
+        """Those whose shared work has failed."""
 
     def start(self, backend: str) -> None:
         """Have the first trial's process load a GPU backend while the run is still being planned."""
@@ -35,7 +35,12 @@ class TrialProcess:
 
     def run(self, job: TrialJob, inputs: TrialInputs, report: Reporter) -> TrialOutcome:
         """Return what `TrialRunner` does, or raise `HarnessError` for a fault that is this trial's own."""
-        identity = job.item.id
+        identity, steps = job.item.id, list[str]()
+
+        def watch(step: str, done: int, total: int) -> None:
+            steps[:] = [step]
+            report(step, done, total)
+
         with self._lock:
             later = identity in self._expected and self._child.is_running
             others = {} if later or identity in self._alone else job.others
@@ -49,10 +54,10 @@ class TrialProcess:
                 shared = replace(
                     inputs, dataset=None if later else inputs.dataset, others=tuple(others.values())
                 )
-                return self._child.call(shared, inputs.folder / LOG, report, options)
+                return self._child.call(shared, inputs.folder / LOG, watch, options)
             except HarnessError:
                 self.close()
-                if not others or options.stop.is_set():
+                if not others or SHARED_STEPS.isdisjoint(steps) or options.stop.is_set():
                     raise
                 self._alone.update([identity, *others])  # Any one's thresholds may have been the cause.
                 return self.run(job, inputs, report)

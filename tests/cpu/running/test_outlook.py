@@ -61,8 +61,8 @@ def test_estimates_follow_the_most_alike_that_was_seen(empty_cache):
     assert [later.of_build(trial, HERE) for trial in (fp32, fp16, tf32)] == [100, 300, 200]
     assert later.of_build(fp32, Platform("onnxruntime", "wall_clock", "another CPU", {})) is None
     assert later.of_trial(TrialKeys(fp16, HERE, timing, 5000)) == 5 + 50
-    later.add_trial(TrialKeys(fp32, HERE, timing, 200, served=4), 20, 4)
-    assert [later.of_trial(TrialKeys(fp32, HERE, timing, 200, served)) for served in (0, 8)] == [7, 48]
+    later.add_trial(TrialKeys(fp32, HERE, timing, 200, served=4), 5, 4)
+    assert [later.of_trial(TrialKeys(fp32, HERE, timing, 200, served)) for served in (0, 8)] == [7, 13]
 
 
 @pytest.mark.parametrize("content", ["", "[1]", '{"a": [1, NaN]}', "\0\0"])

@@ -52,30 +52,47 @@ def test_one_builder_serves_until_it_crashes_hangs_or_fails(tmp_path, empty_cach
 
 def test_a_grid_has_one_process_and_one_pass_for_each_engine(tmp_path):
     rows = run_traced(tmp_path, postprocess={"score": [0.1, 0.5, 0.9]}, sweep={"batch": [1, 3]})
-    assert traced.events(tmp_path, "pass") == [("pass [0.9, 0.1, 0.5]", 0), ("pass [0.9, 0.1, 0.5]", 1)]
-    assert [(event[:4], process) for event, process in traced.events(tmp_path, ("open", "pass"))] == [
-        (event, process) for process in (0, 1) for event in ("open", "open", "open", "pass")
-    ]
+    assert traced.events(tmp_path, "pass") == [("pass [0.1, 0.5, 0.9]", 0), ("pass [0.1, 0.5, 0.9]", 1)]
+    assert [process for _, process in traced.events(tmp_path, "open")] == [0, 0, 0, 1, 1, 1]
     assert len({row["latency_p50_ms"] for row in rows}) == 6
-    assert "traced open 0.5\n" in log_of(tmp_path, rows[0])
+    assert log_of(tmp_path, rows[1]) == "traced open 0.5\n"
 
     (tmp_path / "trace").unlink()
     run_traced(tmp_path, postprocess={"score": [0.1, 0.2, 0.5, 0.6]})
-    assert traced.events(tmp_path, "pass") == [("pass [0.6, 0.2]", 0)]
+    assert traced.events(tmp_path, "pass") == [("pass [0.2, 0.6]", 0)]
 
 
 @pytest.mark.parametrize(
     ("fault", "expected"),
     [
-        ("open 0.2", ["pass [0.1]", "pass [0.3]", "pass [0.4]"]),
-        ("select 0.2", ["pass [0.4, 0.1, 0.2, 0.3]", "pass [0.1]", "pass [0.2]", "pass [0.3]", "pass [0.4]"]),
+        ("open 0.2", ["pass [0.1, 0.2, 0.3, 0.4]", "pass [0.3, 0.4]"]),
+        ("select 0.2", ["pass [0.1, 0.2, 0.3, 0.4]", "pass [0.1]", "pass [0.2]", "pass [0.3]", "pass [0.4]"]),
     ],
 )
 def test_a_crash_in_a_grid_costs_one_trial(fault, expected, tmp_path):
     rows = run_traced(tmp_path, {fault: "crash"}, postprocess={"score": [0.1, 0.2, 0.3, 0.4]})
     assert [row["status"] for row in rows] == ["ok", "failed", "ok", "ok"]
-    assert f"traced {fault}" in log_of(tmp_path, rows[1])
     assert [event for event, _ in traced.events(tmp_path, "pass")] == expected
+
+
+@pytest.mark.parametrize(
+    ("fault", "expected"),
+    [
+        (None, ["open 0.1", "open 0.2", "open 0.99", "pass [0.99, 0.1, 0.2]"]),
+        (
+            "open 0.2",
+            ["open 0.1", "open 0.2", "open 0.1", "pass [0.1]", "open 0.2", "open 0.99", "pass [0.99]"],
+        ),
+    ],
+)
+def test_a_grid_is_timed_before_the_gpu_decodes(fault, expected, monkeypatch, tmp_path):
+    grid = {"score": [0.1, 0.2, 0.99]}
+    plain = harness.run(small_experiment(postprocess=grid), tmp_path / "plain", report=False)["ap"].to_list()
+    monkeypatch.setenv("DECODES_ON_GPU", "1")
+    rows = run_traced(tmp_path, fault and {fault: "crash"}, postprocess=grid)
+    assert [event for event, _ in traced.events(tmp_path, ("open", "pass"))] == expected
+    assert [row["ap"] for row in rows] == [plain[0], None if fault else plain[1], plain[2]]
+    assert len(set(plain)) > 1
 
 
 @pytest.mark.parametrize("kind", ["yolo", "table", "ssd"])
@@ -116,9 +133,11 @@ def test_a_grid_holds_one_detector_at_a_time_and_gives_each_trial_its_own_times(
             return {}
 
     monkeypatch.setattr("harness.backends.onnxruntime.SessionDetector", Marked)
+    monkeypatch.setattr("harness.running.trial.decodes_on_gpu", lambda *_: True)
     (engine := tmp_path / "engine.bin").write_bytes(engine_source(first.files, first.engine))
     runner, pipelines = TrialRunner(), [trial.pipeline for trial in plan.trials]
-    job = TrialInputs(first.engine, engine, None, None, None, Timing(samples=2, warmup_seconds=0), tmp_path)
+    timing = Timing(samples=2, warmup_seconds=0)
+    job = TrialInputs(first.engine, engine, None, None, first.categories, timing, tmp_path)
     for place, pipeline in enumerate(pipelines):
         shared = {} if place else {"dataset": plan.dataset, "others": pipelines[1:]}
         runner(replace(job, pipeline=pipeline, **shared), lambda *_: None)
