@@ -10,12 +10,13 @@ import numpy as np
 import onnx
 from onnx import NodeProto, TensorProto, helper
 
+from harness.cuda.program import PACKED_FP16, TENSOR_TYPES
 from harness.graph.activations import follow
 from harness.graph.index import GraphIndex, attribute, with_inputs
 from harness.graph.names import MERGED
 
-_CHANNEL_UNIT = 8
-"""A part must start at a multiple of this, or TensorRT copies it."""
+_CHANNEL_UNIT = TENSOR_TYPES[PACKED_FP16].channel_unit
+"""Each part is kept to a multiple of this, so that it needs no padding."""
 
 
 def merge_siblings(model: onnx.ModelProto) -> onnx.ModelProto:
