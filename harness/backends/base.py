@@ -54,7 +54,7 @@ class Platform:
         return self._has_been_timed
 
     @property
-    def leaves_merged_activations_apart(self) -> bool:
+    def gains_from_our_rewrites(self) -> bool:
         return self._has_been_timed
 
     @property

@@ -11,6 +11,7 @@ from onnx import TensorProto, helper
 from harness.graph.index import GraphIndex
 from harness.graph.names import half_name, head_name
 from harness.models.model import Model
+from harness.passes.concatenations import simplify_concatenations
 from harness.passes.fp16 import kept_in_fp32, pin
 from harness.passes.lifting import after_weights, find_decoding
 from harness.passes.siblings import merge_siblings
@@ -30,8 +31,8 @@ class Optimisations:
     stem: bool = False
     int8_stem: bool = True
     """Whether the stem may write INT8. TensorRT 8.6 fails on a layer from FP32 to INT8 that is a plugin."""
-    siblings: bool = False
-    """Whether a graph that has lost its decoding also has its sibling convolutions merged."""
+    rewrites: bool = False
+    """Whether a graph that has lost its decoding is rewritten, so that TensorRT fuses more and copies less."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,9 @@ class Optimiser:
         sources = [half_name(x) if half else x for x, half in zip(self._tensors, halves, strict=True)]
         head = replace(self._head, packed=packed)
         graph = _ending_at(indexed, sources, head)
-        return Optimised(merge_siblings(graph) if self._wanted.siblings else graph, head, stem)
+        if self._wanted.rewrites:
+            graph = simplify_concatenations(merge_siblings(graph))
+        return Optimised(graph, head, stem)
 
 
 def _ending_at(indexed: GraphIndex, tensors: list[str], head: LevelHead | Head) -> onnx.ModelProto:

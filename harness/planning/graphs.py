@@ -230,7 +230,7 @@ def _optimisations(model: CheckedModel, trial: Trial, platform: Platform) -> Opt
         packed and (decoding or isinstance(model.head, Head)),
         stem,
         not (stem and trial.calibration and trial.plugins == "engine"),
-        decoding and packed and not trial.calibration and platform.leaves_merged_activations_apart,
+        decoding and packed and not trial.calibration and platform.gains_from_our_rewrites,
     )
 
 
