@@ -8,6 +8,7 @@ The exit status is 1 if one is missed. Both versions run in this Python, and 0.3
 """
 
 import argparse
+import json
 import os
 import sys
 import tempfile
@@ -19,6 +20,7 @@ from typing import Any
 from benchmarks.building import Build, build_all, plain_build, time_plain
 from benchmarks.checkout import Checkout, checkout_path
 from benchmarks.postprocess import IMAGES
+from harness.backends.base import Platform
 from harness.backends.engine_cache import find_engine
 from harness.backends.probing import probe
 from harness.experiment.loading import load_experiment
@@ -113,6 +115,15 @@ def missed(x: dict[str, Any]) -> Iterator[str]:
     return (f"{x['model']} at batch {x['batch']}: {name}" for name, held in met.items() if not held)
 
 
+def record(out: Path, platform: Platform, row: dict[str, Any]) -> None:
+    """The file keeps its other cases, if they are of the same GPU and versions."""
+    where = {"device": platform.device, "versions": platform.facts}
+    stored = json.loads(out.read_bytes()) if out.exists() else {}
+    kept = stored["cases"] if where.items() <= stored.items() else []
+    rows = [*{(x["model"], x["batch"]): x for x in (*kept, row)}.values()]
+    write_json(out, {**where, "cases": rows, "missed": [text for x in rows for text in missed(x)]})
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("models", type=Path, help="the folder with the files that MODELS names")
@@ -130,7 +141,7 @@ def main() -> None:
         caches = (options.cache or Path(folder) / "caches").resolve()
         os.environ["HARNESS_CACHE"] = str(caches / "now")
         cases = [Case(name, options, Path(folder), caches) for name in options.cases]
-        platform, rows = probe("tensorrt"), []
+        platform = probe("tensorrt")
         hardware = Hardware({"tensorrt": platform}, None, [])
         with children_mapping(partial(build_all, runtimes={}), options.jobs) as mapped:
             built = mapped(group for case in cases for group in case.plan(hardware))
@@ -139,12 +150,9 @@ def main() -> None:
                 print("builds:", ", ".join(outcomes), flush=True)
         list(map_in_threads(Case.adopt, cases))
         for case, fp32_ap in zip(cases, fp32_aps, strict=True):
-            rows.append({**case.measure(), "fp32_ap": fp32_ap})
-            misses = [text for row in rows for text in missed(row)]
-            where = {"device": platform.device, "versions": platform.facts, "build_jobs": options.jobs}
-            write_json(options.out, {**where, "cases": rows, "missed": misses})
-    print(options.out.read_text())
-    sys.exit(bool(misses))
+            record(options.out, platform, {**case.measure(), "fp32_ap": fp32_ap, "build_jobs": options.jobs})
+    print(text := options.out.read_text())
+    sys.exit(bool(json.loads(text)["missed"]))
 
 
 if __name__ == "__main__":

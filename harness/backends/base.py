@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Literal, Protocol
 
 from harness.cuda.program import Plugin
@@ -190,6 +191,10 @@ class Runtime(ABC):
 
     @abstractmethod
     def open(self, engine: bytes, spec: EngineSpec, pipeline: Pipeline) -> Detector: ...
+
+    def opener(self, engine: bytes, spec: EngineSpec) -> Callable[[Pipeline], Detector]:
+        """Return `open` for a grid of thresholds. Each detector is let go before the next is asked for."""
+        return partial(self.open, engine, spec)
 
     def layers(self, engine: bytes, spec: EngineSpec) -> list[dict[str, Any]] | None:
         """Return what TensorRT's inspector says of each layer, or None if the engine is just its graph."""

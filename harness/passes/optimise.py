@@ -32,7 +32,7 @@ class Optimisations:
     int8_stem: bool = True
     """Whether the stem may write INT8. TensorRT 8.6 fails on a layer from FP32 to INT8 that is a plugin."""
     rewrites: bool = False
-    """Whether a graph that has lost its decoding is rewritten, so that TensorRT fuses more and copies less."""
+    """Whether a graph that has lost its decoding is rewritten to suit the fusions of TensorRT 8.6."""
 
 
 @dataclass(frozen=True)

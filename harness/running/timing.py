@@ -51,7 +51,7 @@ class EngineTimer:
 
     def __init__(self, engine: Path, spec: EngineSpec, images: Sequence[Image], rule: StoppingRule) -> None:
         self._engine, self._spec, self._images, self._rule = CachedEngine(engine, 0.0), spec, images, rule
-        self._runtime, self._plan = load_runtime(spec.platform.backend), engine.read_bytes()
+        self._open_next = load_runtime(spec.platform.backend).opener(engine.read_bytes(), spec)
         self._monitor: GpuMonitor | None = None
         self._engine_bytes: int | None = None
         """The GPU memory of the first detector, less that of its plugins."""
@@ -107,12 +107,12 @@ class EngineTimer:
     def _open(self, pipeline: Pipeline) -> tuple[Detector, float | None]:
         """Return a detector and its GPU memory in MiB, which counts the kernels that only the first loads."""
         if not self._monitor:
-            return self._runtime.open(self._plan, self._spec, pipeline), None
+            return self._open_next(pipeline), None
         from harness.cuda import device
 
         device.open_gpu()
         free, plugins = device.free_memory(), pipeline.load.streams * pipeline.batch * pipeline.plugin.memory
-        detector = self._runtime.open(self._plan, self._spec, pipeline)
+        detector = self._open_next(pipeline)
         if self._engine_bytes is None:
             self._engine_bytes = free - device.free_memory() - plugins
         return detector, (self._engine_bytes + plugins) / 2**20

@@ -74,7 +74,7 @@ class TrialRunner:
         return TrialOutcome(scored.scores, self._gpu_decoded, scored.note)
 
     def _time_ahead(self, pipelines: Sequence[Pipeline], report: Reporter) -> None:
-        """Engines have run slower in a process that has started the GPU's JPEG decoder."""
+        """The GPU's JPEG decoder has streams of its own, after whose use all kernels take a little longer."""
 
         def progress(*_: object) -> None:
             report(_PREPARING, len(self._timed), len(pipelines))

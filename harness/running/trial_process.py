@@ -6,7 +6,7 @@ from functools import partial
 from importlib import import_module
 
 from harness.backends.probing import preload
-from harness.cuda.starting import start_driver
+from harness.cuda.starting import import_decoder, start_driver
 from harness.results.store import LOG
 from harness.running.trial import SHARED_STEPS, TrialInputs, TrialOutcome, TrialRunner
 from harness.running.worker import TrialJob
@@ -30,6 +30,7 @@ class TrialProcess:
             partial(start_driver, take_gpu=True),
             partial(import_module, TrialRunner.__module__),  # While the driver starts.
             partial(preload, backend),
+            import_decoder,
             environment=self._options.environment,
         )
 

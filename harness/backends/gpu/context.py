@@ -1,7 +1,7 @@
 """One copy of a GPU engine, with its stream, its buffers and the plugin behind it."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple, Protocol
 
 from harness.backends.base import Pipeline
@@ -38,11 +38,19 @@ def output_bindings(plugin: Plugin, outputs: PluginOutputs, batch: int) -> list[
     return [Binding(name, (batch, *shape), dtype, pointer) for (name, shape, dtype), pointer in pairs]
 
 
+@cache
+def _lasting_stream(copy: int) -> Stream:
+    """Once a process has run kernels on a second stream, all its kernels take a little longer."""
+    return Stream()
+
+
 class StreamContext:
-    def __init__(self, engine: GpuEngine, pipeline: Pipeline, attach: bool, stem: Stem | None = None) -> None:
+    def __init__(
+        self, engine: GpuEngine, pipeline: Pipeline, attach: bool, stem: Stem | None = None, copy: int = 0
+    ) -> None:
         """`attach` launches the `stem` in front of the engine, and the plugin behind. Else it holds them."""
         self.engine, self._pipeline = engine, pipeline
-        stream = self.stream = Stream()
+        stream = self.stream = _lasting_stream(copy)
         self._buffers: list[DeviceBuffer] = []
         inputs = [self._allocate(INPUT, pipeline.preprocess.shape, "float32")]
         self.input = self._buffers[0]

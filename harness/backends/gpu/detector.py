@@ -32,7 +32,9 @@ class GpuDetector:
     ) -> None:
         """`attach` launches the plugins around the engine. `copies` are timed beside it on other streams."""
         self._pipeline, self.gpu_decoded = pipeline, 0
-        self._contexts = [StreamContext(item, pipeline, attach, stem) for item in (engine, *copies)]
+        self._contexts = [
+            StreamContext(x, pipeline, attach, stem, n) for n, x in enumerate((engine, *copies))
+        ]
         self._preprocessor = GpuPreprocessor(pipeline.preprocess, pipeline.batch, self._contexts[0].stream)
 
     def detect_files(

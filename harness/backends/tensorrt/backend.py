@@ -1,5 +1,6 @@
 """The backend that TensorRT and TensorRT-RTX share."""
 
+from collections.abc import Callable
 from typing import Any
 
 from harness.backends.base import EngineSpec, Pipeline, Platform, Runtime
@@ -31,9 +32,19 @@ class TensorRT(Runtime):
         return self._load(engine, spec).layers()
 
     def open(self, engine: bytes, spec: EngineSpec, pipeline: Pipeline) -> GpuDetector:
-        # Contexts that share an engine would each need a profile of their own on 8.6.
-        first, *copies = (self._load(engine, spec) for _ in range(pipeline.load.streams))
-        return GpuDetector(first, pipeline, spec.embedded is None, copies, spec.stem)
+        return self.opener(engine, spec)(pipeline)
+
+    def opener(self, engine: bytes, spec: EngineSpec) -> Callable[[Pipeline], GpuDetector]:
+        loaded: list[Engine] = []
+
+        def open_next(pipeline: Pipeline) -> GpuDetector:
+            for item in loaded:
+                item.new_context()
+            # Contexts that share an engine would each need a profile of their own on 8.6.
+            loaded.extend(self._load(engine, spec) for _ in range(pipeline.load.streams - len(loaded)))
+            return GpuDetector(loaded[0], pipeline, spec.embedded is None, loaded[1:], spec.stem)
+
+        return open_next
 
     def _load(self, engine: bytes, spec: EngineSpec) -> Engine:
         open_gpu()

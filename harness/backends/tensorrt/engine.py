@@ -19,9 +19,14 @@ class Engine:
         self._engine = self._runtime.deserialize_cuda_engine(plan)
         if self._engine is None:
             raise library.failure("load the engine")
-        self._context = library.create_context(self._engine)
+        self.new_context()
+
+    def new_context(self) -> None:
+        """Start again with no bindings, and with no profiler, which would slow down a new CUDA graph."""
+        self._context: Any = None  # On 8.6 it holds the optimization profile that the next one needs.
+        self._context = self._library.create_context(self._engine)
         if self._context is None:
-            raise library.failure("create an execution context")
+            raise self._library.failure("create an execution context")
 
     def layers(self) -> list[dict[str, Any]]:
         style = self._library.trt.LayerInformationFormat.JSON
