@@ -12,7 +12,7 @@ from harness.cuda.device import call, describe_gpu, owned
 from harness.cuda.memory import DeviceBuffer, MirroredBuffer, upload
 from harness.cuda.nvrtc import cubin_from_program
 from harness.cuda.program import Launch, Plugin, Program, aligned
-from harness.cuda.streams import Stream
+from harness.cuda.streams import Stream, lasting_stream
 from harness.support.waiting import map_in_threads
 
 
@@ -72,7 +72,7 @@ class AttachedPlugin:
         self._kernels, self._batch = load_program(plugin.program), batch
         self._workspace = workspace or DeviceBuffer(max(batch * plugin.workspace_bytes, 1))
         self.outputs = PluginOutputs(plugin, batch)
-        stream = Stream()
+        stream = lasting_stream(0)
         self._constants = [upload(np.frombuffer(data, np.uint8), stream) for data in plugin.constants]
         stream.synchronize()
 

@@ -1,6 +1,7 @@
 """Streams, events and CUDA graphs."""
 
 from collections.abc import Callable
+from functools import cache
 
 from cuda.bindings import driver
 
@@ -17,6 +18,12 @@ class Stream:
 
     def synchronize(self) -> None:
         call(driver.cuStreamSynchronize, self.handle)
+
+
+@cache
+def lasting_stream(number: int) -> Stream:
+    """Once a process has worked on further streams, all its kernels take longer. So timed work makes none."""
+    return Stream()
 
 
 class Event:

@@ -1,14 +1,14 @@
 """One copy of a GPU engine, with its stream, its buffers and the plugin behind it."""
 
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import partial
 from typing import NamedTuple, Protocol
 
 from harness.backends.base import Pipeline
 from harness.cuda.launcher import AttachedPlugin, PluginOutputs, load_program
 from harness.cuda.memory import DeviceBuffer
 from harness.cuda.program import Plugin, tensor_bytes
-from harness.cuda.streams import CudaGraph, Stream
+from harness.cuda.streams import CudaGraph, Stream, lasting_stream
 from harness.graph.names import INPUT, head_name
 from harness.measure.layers import KernelTimes
 from harness.measure.timing import Stage
@@ -38,19 +38,13 @@ def output_bindings(plugin: Plugin, outputs: PluginOutputs, batch: int) -> list[
     return [Binding(name, (batch, *shape), dtype, pointer) for (name, shape, dtype), pointer in pairs]
 
 
-@cache
-def _lasting_stream(copy: int) -> Stream:
-    """Once a process has run kernels on a second stream, all its kernels take a little longer."""
-    return Stream()
-
-
 class StreamContext:
     def __init__(
         self, engine: GpuEngine, pipeline: Pipeline, attach: bool, stem: Stem | None = None, copy: int = 0
     ) -> None:
         """`attach` launches the `stem` in front of the engine, and the plugin behind. Else it holds them."""
         self.engine, self._pipeline = engine, pipeline
-        stream = self.stream = _lasting_stream(copy)
+        stream = self.stream = lasting_stream(copy)
         self._buffers: list[DeviceBuffer] = []
         inputs = [self._allocate(INPUT, pipeline.preprocess.shape, "float32")]
         self.input = self._buffers[0]

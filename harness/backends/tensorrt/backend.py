@@ -39,7 +39,7 @@ class TensorRT(Runtime):
 
         def open_next(pipeline: Pipeline) -> GpuDetector:
             for item in loaded:
-                item.new_context()
+                item.drop_profiler()
             # Contexts that share an engine would each need a profile of their own on 8.6.
             loaded.extend(self._load(engine, spec) for _ in range(pipeline.load.streams - len(loaded)))
             return GpuDetector(loaded[0], pipeline, spec.embedded is None, loaded[1:], spec.stem)

@@ -19,14 +19,19 @@ class Engine:
         self._engine = self._runtime.deserialize_cuda_engine(plan)
         if self._engine is None:
             raise library.failure("load the engine")
-        self.new_context()
+        self._create_context()
 
-    def new_context(self) -> None:
-        """Start again with no bindings, and with no profiler, which would slow down a new CUDA graph."""
+    def _create_context(self) -> None:
         self._context: Any = None  # On 8.6 it holds the optimization profile that the next one needs.
+        self._profiler: object = None
         self._context = self._library.create_context(self._engine)
         if self._context is None:
             raise self._library.failure("create an execution context")
+
+    def drop_profiler(self) -> None:
+        """One would slow down a new CUDA graph. It goes only with its context, and so with the bindings."""
+        if self._profiler is not None:
+            self._create_context()
 
     def layers(self) -> list[dict[str, Any]]:
         style = self._library.trt.LayerInformationFormat.JSON
@@ -63,11 +68,10 @@ class Engine:
             def report_layer_time(self, name: str, ms: float) -> None:
                 times.setdefault(name, []).append(ms)
 
-        # A profiler cannot be taken off again. It sees only the runs that ask for it.
         self._context.profiler = self._profiler = Profiler()
         for prepare in runs:
             prepare()
             self.enqueue(stream)
             stream.synchronize()
-        self._context.enqueue_emits_profile = False
+        self._context.enqueue_emits_profile = False  # It then sees only the runs that ask for it.
         return times
