@@ -19,8 +19,7 @@ def simplify_concatenations(model: onnx.ModelProto) -> onnx.ModelProto:
     replacements: dict[str, NodeProto] = {}
     constants: dict[str, NDArray[Any]] = {}
     for concat in (node for node in indexed.nodes if node.op_type == "Concat"):
-        conv = _only_convolution(indexed, concat)
-        if conv is None or concat.output[0] in outputs:
+        if concat.output[0] in outputs or (conv := _only_convolution(indexed, concat)) is None:
             continue
         parts, kernel = _without_sums(indexed, list(concat.input), indexed.array(conv.input[1]))
         if (parts := _rejoined(indexed, parts)) != concat.input:

@@ -118,6 +118,11 @@ def test_a_concatenation_that_no_one_convolution_mixes_is_left_alone(change, sha
     assert simplify_concatenations(source := block(change, **shapes)) is source
 
 
+def test_a_concatenation_that_is_an_output_is_left_alone():
+    source = parse("y = Concat<axis=1>(x, x)")
+    assert simplify_concatenations(source) is source
+
+
 @pytest.mark.parametrize(("name", "fewer"), [("yolov8n", (3, 4)), ("yolo26n", (0, 2)), ("yolov5n", (0, 0))])
 def test_real_models_give_the_same_heads(name, fewer, shared):
     model = load_model(ModelFiles(shared / f"models/modern/{name}.onnx"))
