@@ -208,6 +208,7 @@ def measure(options: argparse.Namespace, folder: Path) -> dict[str, Any]:
 def targets(x: dict[str, Any]) -> dict[str, bool]:
     return {
         "trial": x["trial_s"] <= x["trial_before_s"] / 3,
+        "trial on clean copies": x["clean_trial_s"] <= x["clean_trial_before_s"] / 3,
         "trial's AP": abs(x["exported_ap"] - x["ap_before"]) < 1e-9
         and abs(x["ap"] - x["ap_before"]) <= 0.001,
         "same engine's time": abs(x["exported_network_ms"] / x["network_before_ms"] - 1) <= 0.01,
