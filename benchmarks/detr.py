@@ -1,7 +1,7 @@
 """facebook/detr-resnet-50, scored by harness from its name, beside transformers and pycocotools.
 
-It needs the extra `transformers`, and downloads the model. Each side does its own preprocessing, to the
-same size. The target is an AP within 0.005; the exit status is 1 if it is missed.
+It needs the extra `transformers`, and downloads the model. Each side does its own preprocessing: to one
+size, and to each image's own shape. The target is an AP within 0.005; the exit status is 1 if it is missed.
 """
 
 import argparse
@@ -24,8 +24,11 @@ MODEL, SIDE = "facebook/detr-resnet-50", 800
 
 
 @torch.no_grad()
-def with_transformers(model: Any, annotations: Path, images: Path, limit: int | None) -> float:
-    processor = transformers.AutoImageProcessor.from_pretrained(MODEL, size={"height": SIDE, "width": SIDE})
+def with_transformers(
+    model: Any, annotations: Path, images: Path, limit: int | None, own_shape: bool
+) -> float:
+    size = {} if own_shape else {"size": {"height": SIDE, "width": SIDE}}
+    processor = transformers.AutoImageProcessor.from_pretrained(MODEL, **size)
     truth, rows = COCO(annotations), []
     ids = sorted(truth.imgs)[:limit]
     for record in truth.loadImgs(ids):
@@ -51,10 +54,10 @@ def with_transformers(model: Any, annotations: Path, images: Path, limit: int | 
     return float(evaluation.stats[0])
 
 
-def with_harness(annotations: Path, images: Path, limit: int | None) -> dict[str, Any]:
+def with_harness(annotations: Path, images: Path, limit: int | None, own_shape: bool) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         experiment = {
-            "models": [f"hf:{MODEL}"],
+            "models": [{"path": f"hf:{MODEL}", "preprocess": {"own_shape": own_shape}}],
             "dataset": {"annotations": annotations, "images": images, "limit": limit},
             "sweep": {"backend": "onnxruntime", "batch": 2},
             "timing": {"images": 2, "warmup_seconds": 0, "samples": 1},
@@ -71,15 +74,15 @@ def main() -> None:
     options = parser.parse_args()
 
     model = transformers.DetrForObjectDetection.from_pretrained(MODEL).eval()
-    row = with_harness(options.annotations, options.images, options.limit)
-    theirs = with_transformers(model, options.annotations, options.images, options.limit)
+    data, aps = (options.annotations, options.images, options.limit), {}
+    for key, own_shape in (("own_shape_ap", True), ("ap", False)):
+        row = with_harness(*data, own_shape)
+        aps[key] = {"harness": row["ap"], "transformers": with_transformers(model, *data, own_shape)}
     versions = {module.__name__: module.__version__ for module in (torch, transformers, onnxruntime)}
     facts = {"model": MODEL, **{key: row[key] for key in ("params", "size", "batch", "images", "device")}}
-    write_json(
-        options.out, {**facts, "versions": versions, "ap": {"harness": row["ap"], "transformers": theirs}}
-    )
-    print(f"AP: harness {row['ap']:.4f}, transformers {theirs:.4f}")
-    sys.exit(abs(row["ap"] - theirs) > 0.005)
+    write_json(options.out, {**facts, "versions": versions, **aps})
+    print(options.out.read_text())
+    sys.exit(any(abs(x["harness"] - x["transformers"]) > 0.005 for x in aps.values()))
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Literal, Protocol
 
@@ -14,7 +14,9 @@ from harness.models.engine import Wiring
 from harness.support.arrays import Floats, Image, Shaped
 from harness.tasks.boxes.head import BatchDetections, Detections, Thresholds
 from harness.tasks.boxes.postprocess import AnyHead
-from harness.tasks.preprocess import Preprocess, image_mappings, mapped_boxes
+from harness.tasks.boxes.resized import resized_head
+from harness.tasks.preprocess import Preprocess, Size, image_mappings, mapped_boxes
+from harness.tasks.sizes import OwnShape, SizeRange
 from harness.tasks.stem import Stem
 from harness.tasks.table import TASKS
 
@@ -137,6 +139,8 @@ class EngineSpec:
     """A plugin replaces these first layers: inside the engine if one is `embedded`, else in front of it."""
     wiring: Wiring | None = None
     """For a ready-made engine, whose plan takes the place of the graph."""
+    sizes: SizeRange | None = None
+    """For a graph that takes any height and width."""
 
 
 @dataclass(frozen=True)
@@ -149,13 +153,24 @@ class Pipeline:
     batch: int
     load: Load = field(default_factory=Load)
     task: str = "boxes"
+    own_shape: OwnShape | None = None
+    """It chooses the size at which each image is scored. The `preprocess` has the one that is timed."""
+    zoom: tuple[float, float] = (1, 1)
+    """Network pixels in one pixel of the head's boxes, across and down."""
 
     @property
     def plugin(self) -> Plugin:
         return TASKS[self.task].plugin(self.head, self.thresholds)
 
     def mappings(self, images: Sequence[Shaped]) -> Floats:
-        return image_mappings(self.preprocess, [image.shape for image in images])
+        return image_mappings(self.preprocess, [image.shape for image in images], self.zoom)
+
+    def at(self, size: Size) -> "Pipeline":
+        """Return it for one of the sizes that its `own_shape` chooses."""
+        assert self.own_shape
+        head, zoom = resized_head(self.head, self.preprocess.size, size, self.own_shape.dense)
+        preprocess = replace(self.preprocess, **size._asdict())
+        return replace(self, preprocess=preprocess, head=head, own_shape=None, zoom=zoom)
 
 
 def in_images(found: BatchDetections, mappings: Floats) -> BatchDetections:
@@ -163,12 +178,9 @@ def in_images(found: BatchDetections, mappings: Floats) -> BatchDetections:
     return found._replace(boxes=mapped_boxes(found.boxes, mappings.repeat(found.counts, axis=1)))
 
 
-class Detector(Protocol):
+class FileDetector(Protocol):
     gpu_decoded: int
     """How many files `detect_files` has decoded on the GPU."""
-
-    def detect(self, images: Sequence[Image]) -> list[Detections]:
-        """Return boxes in image pixels. Fewer images than a batch are padded, so the shape never changes."""
 
     def detect_files(
         self, files: Sequence[ImageFile], pipelines: Sequence[Pipeline]
@@ -177,6 +189,11 @@ class Detector(Protocol):
 
         The first pipeline is the detector's own. Any others differ from it only in post-processing.
         """
+
+
+class Detector(FileDetector, Protocol):
+    def detect(self, images: Sequence[Image]) -> list[Detections]:
+        """Return boxes in image pixels. Fewer images than a batch are padded, so the shape never changes."""
 
     def samplers(self, batches: Sequence[Sequence[Image]]) -> list[Sampler]:
         """Return samplers that between them time every stage, going round these full batches.
@@ -208,7 +225,7 @@ class Runtime(ABC):
     def open(self, engine: bytes, spec: EngineSpec, pipeline: Pipeline) -> Detector: ...
 
     def opener(self, engine: bytes, spec: EngineSpec) -> Callable[[Pipeline], Detector]:
-        """Return `open` for a grid of thresholds. Each detector is let go before the next is asked for."""
+        """Return `open` for several thresholds or sizes. Each detector is let go before the next is made."""
         return partial(self.open, engine, spec)
 
     def layers(self, engine: bytes, spec: EngineSpec) -> list[dict[str, Any]] | None:

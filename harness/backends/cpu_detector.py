@@ -1,5 +1,6 @@
 """Any network on the CPU as a detector, between the NumPy references."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from itertools import cycle
 from time import perf_counter
@@ -11,6 +12,7 @@ from harness.data.images import ImageFile, read_batches
 from harness.measure.layers import KernelTimes
 from harness.measure.timing import Pacer, Sampler, Samples
 from harness.support.arrays import Floats, Image
+from harness.support.errors import HarnessError
 from harness.tasks.boxes.head import BatchDetections, Detections, batch_from_detections
 from harness.tasks.preprocess import tensor_from_image
 from harness.tasks.table import TASKS
@@ -76,6 +78,9 @@ class CpuDetector:
 
 
 def _select(pipeline: Pipeline, outputs: Sequence[Floats], images: int) -> BatchDetections:
+    if [raw[0].size for raw in outputs] != [*map(math.prod, pipeline.head.shapes)]:
+        found, size = [raw.shape[1:] for raw in outputs], pipeline.preprocess.size
+        raise HarnessError(f"at {size} the network's outputs are {found}, not {pipeline.head.shapes}")
     reference = TASKS[pipeline.task].reference
     return batch_from_detections(
         [reference([raw[i] for raw in outputs], pipeline.head, pipeline.thresholds) for i in range(images)]

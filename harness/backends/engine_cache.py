@@ -12,6 +12,7 @@ from filelock import FileLock
 from harness.backends.base import EngineSpec, Runtime
 from harness.backends.table import load_runtime
 from harness.graph.index import GraphIndex
+from harness.graph.shapes import fix_sides
 from harness.models.engine import read_engine
 from harness.models.formats import load_model
 from harness.models.model import ModelFiles
@@ -82,8 +83,10 @@ def build_engine(
         start = time.perf_counter()
         engine = graph if spec.wiring else backend.build(graph, spec)
         built = CachedEngine(folder / "engine.bin", time.perf_counter() - start)
-        indexed = GraphIndex(onnx.load_model_from_string(b"" if spec.wiring else graph))
-        layers = backend.layers(engine, spec)
+        network = onnx.load_model_from_string(b"" if spec.wiring else graph)
+        if spec.sizes:
+            fix_sides(network, *spec.sizes.opt)
+        indexed, layers = GraphIndex(network), backend.layers(engine, spec)
         if not spec.wiring:
             asked = Shares(1.0, 0.0) if spec.calibrator else shares_in_graph(indexed)
             in_stem = spec.stem.nodes if spec.stem else ()

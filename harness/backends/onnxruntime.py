@@ -1,6 +1,8 @@
 """ONNX Runtime on the CPU."""
 
 import re
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import perf_counter
@@ -37,11 +39,14 @@ class OnnxRuntime(Runtime):
     def open(self, engine: bytes, spec: EngineSpec, pipeline: Pipeline) -> CpuDetector:
         return SessionDetector(engine, pipeline)
 
+    def opener(self, engine: bytes, spec: EngineSpec) -> Callable[[Pipeline], CpuDetector]:
+        return partial(SessionDetector, engine, session=Session(engine, timed=True))
+
 
 class SessionDetector(CpuDetector):
-    def __init__(self, graph: bytes, pipeline: Pipeline) -> None:
-        session, self._graph = Session(graph, timed=True), graph
-        super().__init__(lambda batch: session.run({INPUT: batch}), pipeline)
+    def __init__(self, graph: bytes, pipeline: Pipeline, session: Session | None = None) -> None:
+        run, self._graph = (session or Session(graph, timed=True)).run, graph
+        super().__init__(lambda batch: run({INPUT: batch}), pipeline)
 
     def kernel_times(self) -> KernelTimes:
         with TemporaryDirectory() as folder:

@@ -15,6 +15,7 @@ from PIL.ExifTags import Base as Tag
 from harness.data.headers import Header, opened, orientation_of, read_header
 from harness.support.arrays import Image
 from harness.support.errors import InputError
+from harness.support.waiting import map_in_threads
 
 _READ_AHEAD = 16
 
@@ -50,6 +51,12 @@ def checked_file(header: Header, upright: bool, allow_gpu: bool) -> ImageFile:
     if header.cut_short:
         read_image(file)
     return file
+
+
+def image_sizes(files: Sequence[ImageFile]) -> list[tuple[int, int]]:
+    """Return the widths and heights that `read_image` will give."""
+    headers = map_in_threads(read_header, [file.path for file in files])
+    return [x.upright if file.upright else x.stored for file, x in zip(files, headers, strict=True)]
 
 
 def read_image(file: ImageFile) -> Image:

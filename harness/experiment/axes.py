@@ -17,7 +17,7 @@ from pydantic import (
     model_validator,
 )
 
-from harness.backends.base import BuildOptions
+from harness.backends.base import BuildOptions, Profile
 from harness.backends.table import BACKENDS
 from harness.experiment.fields import (
     Count,
@@ -36,6 +36,7 @@ from harness.passes.int8.ranges import Method
 from harness.passes.precisions import FLOATING, PRECISIONS, SPELLINGS
 from harness.support.limits import MAX_BATCH, MAX_DETECTIONS
 from harness.tasks.boxes.head import Thresholds
+from harness.tasks.sizes import SizeRange
 
 
 def _method(value: object) -> object:
@@ -47,14 +48,38 @@ MethodEntry = Annotated[Literal[Method, "tensorrt"], BeforeValidator(_method)]
 
 
 class ProfileRange(Settings):
-    min: Count
-    opt: Count
-    max: Count
+    """It has three batches, three sizes, or both."""
+
+    min: Count | None = None
+    opt: Count | None = None
+    max: Count | None = None
+    min_size: InputSize | None = None
+    opt_size: InputSize | None = None
+    max_size: InputSize | None = None
+
+    @property
+    def batches(self) -> Profile | None:
+        return Profile(self.min, self.opt, self.max) if self.min and self.opt and self.max else None
+
+    @property
+    def sizes(self) -> SizeRange | None:
+        low, best, high = self.min_size, self.opt_size, self.max_size
+        return SizeRange(low, best, high) if low and best and high else None
 
     @model_validator(mode="after")
     def _ordered(self) -> "ProfileRange":
-        if not self.min <= self.opt <= self.max:
+        given = {key for key, value in self if value is not None}
+        groups = [[f"{key}{end}" for key in ("min", "opt", "max")] for end in ("", "_size")]
+        for keys in [keys for keys in groups if given.intersection(keys)] or groups:
+            if missing := [key for key in keys if key not in given]:
+                raise ValueError(f"needs {' and '.join(missing)}")
+        if (batches := self.batches) and not batches.min <= batches.opt <= batches.max:
             raise ValueError(f"needs min <= opt <= max, but they are {self.min}, {self.opt} and {self.max}")
+        if (sizes := self.sizes) and not sizes.holds(sizes.opt):
+            raise ValueError(
+                "needs min_size <= opt_size <= max_size, in width and in height, "
+                f"but they are {sizes.min}, {sizes.opt} and {sizes.max}"
+            )
         return self
 
 

@@ -20,7 +20,7 @@ from harness.experiment.fields import (
     located,
 )
 from harness.experiment.layout_entry import LayoutEntry
-from harness.experiment.preprocess_entry import PreprocessEntry
+from harness.experiment.preprocess_entry import ModelPreprocess
 from harness.models import zoo
 from harness.models.checkpoints.transformers import HUB, is_on_hub, name_and_revision
 from harness.models.model import Dialect
@@ -61,7 +61,7 @@ class ModelEntry(Settings):
     size: InputSize | None = None
     names: list[Text] | dict[int, Text] | Path | None = None
     category_ids: list[int] | None = None
-    preprocess: PreprocessEntry = PreprocessEntry()
+    preprocess: ModelPreprocess = ModelPreprocess()
     postprocess: ModelPostprocess = ModelPostprocess()
     plugin_library: Several[Location] | None = None
     fp32_layers: Several[str] | None = None

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator, model_validator
 
-from harness.experiment.fields import Number, Settings, Several, Word, spelt, validating
+from harness.experiment.fields import Count, Number, Settings, Several, Word, spelt, validating
 from harness.tasks.preprocess_words import SPELLINGS, fields_from_words
 from harness.tasks.resizing import Interpolation
 
@@ -39,4 +39,17 @@ class PreprocessEntry(Settings):
 
     def changes(self) -> dict[str, Any]:
         """Return the fields of `Preprocess` that it sets."""
-        return fields_from_words(dict(self))
+        return fields_from_words({key: x for key, x in self if key not in ("own_shape", "stride")})
+
+
+class ModelPreprocess(PreprocessEntry):
+    """The network's input is scale x (pixel - offset), or (pixel / 255 - mean) / std."""
+
+    own_shape: bool | None = None
+    stride: Annotated[Count, Field(le=1024)] | None = None
+
+    @model_validator(mode="after")
+    def _stride_has_a_use(self) -> "ModelPreprocess":
+        if self.stride and not self.own_shape:
+            raise ValueError("`stride` is only for `own_shape: true`")
+        return self

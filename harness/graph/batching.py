@@ -17,7 +17,8 @@ import onnx
 from harness.graph import operators
 from harness.graph.folding import Dims, Node, StaticGraph
 from harness.graph.names import INPUT
-from harness.support.errors import InputError
+from harness.graph.sessions import Session
+from harness.support.errors import HarnessError, InputError
 
 
 class NotBatchable(InputError):
@@ -33,6 +34,19 @@ def batched_model(source: StaticGraph, outputs: Sequence[str]) -> onnx.ModelProt
     return batcher.graph.model(
         [(batcher.view(name, shape), shape) for name, shape in zip(outputs, shapes, strict=True)]
     )
+
+
+def keeps_images_apart(single: onnx.ModelProto, dynamic: onnx.ModelProto, shape: Dims) -> bool:
+    """Whether the `dynamic` graph gives two random images what the `single` one gives each."""
+    images = np.random.default_rng(0).random((2, *shape), np.float32)
+    try:
+        together = Session(dynamic.SerializeToString(), optimise=False).run({INPUT: images})
+        session = Session(single.SerializeToString(), optimise=False)
+        apart = [session.run({INPUT: image[None]}) for image in images]
+    except HarnessError:
+        return False
+    pairs = zip(together, map(np.concatenate, zip(*apart, strict=True)), strict=True)
+    return all(a.shape == b.shape and np.allclose(a, b, rtol=1e-3, atol=1e-4) for a, b in pairs)
 
 
 class _Batcher:

@@ -1,5 +1,6 @@
 """A small writer of ONNX graphs that keeps track of shapes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -28,8 +29,9 @@ class Tensor:
 
 
 class GraphBuilder:
-    def __init__(self, input_shape: Shape) -> None:
-        self.input = Tensor(INPUT, input_shape)
+    def __init__(self, input_shape: Shape, any_size: bool = False) -> None:
+        """With `any_size`, no node may depend on the input's height and width."""
+        self.input, self.any_size = Tensor(INPUT, input_shape), any_size
         self.scope = ""
         """Goes in front of new names, so that a node can be traced to its source layer."""
         self.nodes = 0
@@ -66,10 +68,25 @@ class GraphBuilder:
         for key, value in attributes.items():
             node.attribute.append(_attribute(key, tuple(value) if isinstance(value, list) else value))
 
-    def reshape(self, x: Tensor, *sizes: int) -> Tensor:
-        """Keep the batch. The tensor's `shape` is meaningful only if there are three sizes."""
-        target = self.constant([0, *sizes], np.int64)
+    def reshape(
+        self, x: Tensor, sizes: Sequence[int], source: Tensor, sides: Sequence[int] = (1, 2)
+    ) -> Tensor:
+        """Keep the batch. The tensor's `shape` is meaningful only if there are three sizes.
+
+        Those at the places `sides` divide the height and width of the `source`.
+        """
+        if not self.any_size:
+            target: Tensor | str = self.constant([0, *sizes], np.int64)
+        else:
+            parts: list[Tensor | str] = [self.constant([size], np.int64) for size in sizes]
+            for axis, place in enumerate(sides, start=1):
+                divisor = self.constant([source.shape[axis] // sizes[place]], np.int64)
+                parts[place] = self.add("Div", self._size(source, axis + 1), divisor)
+            target = self.add("Concat", self._size(x, 0), *parts, axis=0)
         return self.add("Reshape", x, target, shape=(sizes[0], sizes[1], sizes[2]))
+
+    def _size(self, x: Tensor, axis: int) -> Tensor:
+        return self.add("Gather", self.add("Shape", x), self.constant([axis], np.int64))
 
     def channels(self, x: Tensor, start: int, stop: int) -> Tensor:
         if (start, stop) == (0, x.shape[0]):
@@ -87,7 +104,7 @@ class GraphBuilder:
     def _with_batch(self, x: Tensor) -> Tensor:
         if x.batched:
             return x
-        batch = self.add("Gather", self.add("Shape", self.input), self.constant([0], np.int64))
+        batch = self._size(self.input, 0)
         return self.add("Expand", x, self.add("Concat", batch, self.constant([1, 1, 1], np.int64), axis=0))
 
     def add_output(self, x: Tensor) -> None:

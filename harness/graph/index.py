@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from harness.graph.initializers import add_initializer
+from harness.graph.shapes import Types, inferred_types, known_shape
 
 WEIGHTED = ("Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul")
-_MAX_SHAPE_VALUES = 64
 
 
 def multiply_adds(operator: str, shapes: Iterable[tuple[int, ...] | None], transposed: bool = False) -> int:
@@ -56,31 +56,15 @@ class GraphIndex:
         return nodes[::-1]
 
     @cached_property
-    def _types(self) -> dict[str, onnx.TypeProto.Tensor]:
-        """They are inferred for one batch, on a copy without the weights, which would be slow to pass."""
-        source = self.model.graph
-        small = [item for item in source.initializer if math.prod(item.dims) <= _MAX_SHAPE_VALUES]
-        weights = [helper.make_tensor_value_info(x.name, x.data_type, x.dims) for x in source.initializer]
-        outputs = [
-            onnx.ValueInfoProto(name=item.name) for item in source.output if item.name in self.producer
-        ]
-        graph = helper.make_graph(source.node, source.name, [*source.input, *weights], outputs, small)
-        for item in graph.input[: len(source.input)]:
-            batch = item.type.tensor_type.shape.dim[0]
-            batch.dim_value = batch.dim_value or 1
-        bare = helper.make_model(
-            graph, opset_imports=self.model.opset_import, ir_version=self.model.ir_version
-        )
-        graph = onnx.shape_inference.infer_shapes(bare, data_prop=True).graph
-        return {item.name: item.type.tensor_type for item in (*graph.input, *graph.value_info, *graph.output)}
+    def _types(self) -> Types:
+        return inferred_types(self.model, [node.output[0] for node in self.nodes if node.op_type in WEIGHTED])
 
     @cached_property
     def floats(self) -> set[str]:
         return {name for name, kind in self._types.items() if kind.elem_type == TensorProto.FLOAT}
 
     def shape(self, name: str) -> tuple[int, ...] | None:
-        dims = tuple(dim.dim_value for dim in self._types[name].shape.dim) if name in self._types else ()
-        return dims if dims and all(dims) else None
+        return known_shape(self._types, name)
 
     @cached_property
     def multiply_adds(self) -> dict[str, int]:

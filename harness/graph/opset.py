@@ -58,7 +58,8 @@ def _lower(graph: StaticGraph, source: StaticGraph, node: Node, inputs: list[str
             attributes["axes"] = graph.value(axes).tolist()
     elif operator == "Split" and attributes.pop("num_outputs", None):
         axis = attributes.get("axis", 0)
-        inputs = [x, graph.integers(source.shape(name)[axis] for name in node.outputs)]
+        shapes = [*filter(None, map(source.known_shape, node.outputs))]
+        inputs = [x, graph.integers(shape[axis] for shape in shapes)] if shapes else [x]  # Or equal parts.
     elif operator == "GridSample" and attributes.get("mode") == b"cubic":
         attributes["mode"] = b"bicubic"
     elif operator == "AveragePool" and set(attributes.get("dilations", ())) == {1}:

@@ -2,13 +2,14 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import onnxruntime
 from numpy.typing import NDArray
 
+from harness.graph.shapes import SIDES
 from harness.support.errors import HarnessError
 from harness.support.machine import usable_cores
 
@@ -20,7 +21,7 @@ class Session:
 
     def __init__(
         self,
-        graph: bytes,
+        graph: bytes | Path,
         threads: int = 0,
         optimise: bool = True,
         timed: bool = False,
@@ -72,14 +73,15 @@ def run_once(graph: bytes, feeds: Mapping[str, NDArray[Any]]) -> list[NDArray[An
     return Session(graph, threads=1, optimise=False).run(feeds)
 
 
-def cuda_session(graph: bytes, batch: int, tf32: bool = False, stream: int | None = None) -> Any:
-    """Return a session for one batch size that runs every node on the GPU, or raise."""
+def cuda_session(graph: bytes, shape: Sequence[int], tf32: bool = False, stream: int | None = None) -> Any:
+    """Return a session for one shape of input that runs every node on the GPU, or raise."""
     if hasattr(onnxruntime, "preload_dlls"):  # It finds the CUDA and cuDNN that pip installed.
         onnxruntime.preload_dlls()
     options = onnxruntime.SessionOptions()
     options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
-    # Arithmetic on shapes always goes to the CPU. With the batch known, it is folded away instead.
-    options.add_free_dimension_override_by_name("batch", batch)
+    # Arithmetic on shapes always goes to the CPU. With the input's known, it is folded away instead.
+    for name, size in zip(("batch", "channels", *SIDES), shape, strict=False):
+        options.add_free_dimension_override_by_name(name, size)
     settings = {"use_tf32": str(int(tf32)), **({"user_compute_stream": str(stream)} if stream else {})}
     try:
         session = onnxruntime.InferenceSession(

@@ -72,7 +72,6 @@ def model_from_engine(
     has_nms = evidence.operators["NMS"] or "'nms': True" in file.metadata.get("args", "") or known is not None
     caveats = (
         doubt,
-        BUILT_IN[reading.family].caveat if reading.family else None,
         nms_caveat(facts.score if facts else 0) if has_nms and not head.nms else None,
         _UNKNOWN_FEED if known and not facts else None,
     )
@@ -88,6 +87,7 @@ def model_from_engine(
         caveats=tuple(filter(None, caveats)),
         usual_preprocess=reading.family is not None,
         engine=replace(engine, wiring=replace(wiring, heads=tuple(reading.outputs), y_first=y_first)),
+        own_shape=BUILT_IN[reading.family].own_shape if reading.family else None,
     )
 
 

@@ -26,6 +26,8 @@ class ModelFormat(NamedTuple):
     outline: Callable[[ModelFiles], Outline]
     settings: tuple[str, ...] = ()
     """Those keys of a model that only this format has."""
+    resizable: bool = False
+    """Whether its importer can make a graph for any input size."""
 
 
 def _checkpoints(title: str, framework: Framework, *settings: str) -> ModelFormat:
@@ -34,6 +36,7 @@ def _checkpoints(title: str, framework: Framework, *settings: str) -> ModelForma
         partial(model_from_checkpoint, framework),
         partial(outline_from_checkpoint, framework),
         settings,
+        resizable=True,
     )
 
 
@@ -50,8 +53,10 @@ def _no_graph(files: ModelFiles) -> NoReturn:
 
 
 MODEL_FORMATS = {
-    ".cfg": ModelFormat("Darknet cfgs", model_from_darknet, outline_from_darknet, ("weights", "dialect")),
-    ".onnx": ModelFormat("ONNX models", model_from_onnx, outline_from_onnx, ("layout",)),
+    ".cfg": ModelFormat(
+        "Darknet cfgs", model_from_darknet, outline_from_darknet, ("weights", "dialect"), True
+    ),
+    ".onnx": ModelFormat("ONNX models", model_from_onnx, outline_from_onnx, ("layout",), True),
     ".tflite": ModelFormat(
         "TFLite models", partial(model_from_ssd, _read_tflite), partial(outline_from_ssd, _read_tflite)
     ),
@@ -90,4 +95,7 @@ def format_of(path: Path) -> ModelFormat:
 
 
 def load_model(files: ModelFiles) -> Model:
-    return format_of(files.path).model(files)
+    kind = format_of(files.path)
+    if files.free_size and not kind.resizable:
+        raise InputError(f"{files.path}: {kind.title} run at one size at a time")
+    return kind.model(files)

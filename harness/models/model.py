@@ -47,6 +47,8 @@ class ModelFiles:
     keep_qdq: bool = False
     """Whether a quantised export keeps its Q/DQ. Otherwise it is imported as floats."""
     plugin_libraries: tuple[Path, ...] = ()
+    free_size: bool = False
+    """Whether the graph is to take any height and width. The head is still that of `size`."""
 
 
 @dataclass(frozen=True)
@@ -113,6 +115,8 @@ class Model:
     """Some shapes inside `graph` depend on the image."""
     engine: ReadyEngine | None = None
     """A ready-made one. The graph is then empty."""
+    own_shape: Size | None = None
+    """If its authors evaluate each image at its own shape, the size within which that lies."""
 
     def serialised(self) -> bytes:
         return bytes(self.graph.SerializeToString(deterministic=True))

@@ -44,9 +44,13 @@ class Optimised:
 
 
 class Optimiser:
-    def __init__(self, model: Model, wanted: Optimisations) -> None:
+    def __init__(self, model: Model, wanted: Optimisations, static: onnx.ModelProto | None = None) -> None:
+        """If the model's nodes suit any size, its decoding is looked for in its `static` graph."""
         self._wanted, indexed, head = wanted, GraphIndex(model.graph), model.head
-        lifted = find_decoding(indexed, head) if wanted.decoding and isinstance(head, TableHead) else None
+        searched = GraphIndex(static) if static else indexed
+        lifted = find_decoding(searched, head) if wanted.decoding and isinstance(head, TableHead) else None
+        if lifted and any(indexed.shape(name) != searched.shape(name) for name in lifted.tensors):
+            lifted = None
         self._head: LevelHead | Head | None = lifted.head if lifted else None
         self._tensors = lifted.tensors if lifted else []
         """Those that the plugin is to read."""

@@ -11,9 +11,10 @@ from harness.backends.base import Calibrator, Platform
 from harness.backends.engine_cache import store_graph, stored_graph
 from harness.data.calibration import CalibrationImages
 from harness.graph.index import GraphIndex
+from harness.graph.shapes import fix_sides, free_sides, made_from_shapes
 from harness.models.formats import load_model
 from harness.models.model import Model, ModelFiles
-from harness.passes.fp16 import needing_fp32, pin
+from harness.passes.fp16 import kept_in_fp32, needing_fp32, pin
 from harness.passes.int8 import quantise
 from harness.passes.int8.calibration_table import Scales
 from harness.passes.int8.from_file import with_own_scales, without_gate_scales
@@ -85,9 +86,12 @@ def make_graph(job: GraphRequest, report: Reporter) -> PreparedGraph:
     if hashlib.sha256(imported.serialised()).hexdigest() != job.fp32_sha256:
         raise InputError(f"{job.files.path} or its weights changed during the run; run it again")
     pin_layers(imported.graph, job.fp32_layers)
-    optimiser = Optimiser(imported, job.optimisations)
+    static = _settle_size(imported, job.files) if job.files.free_size else None
+    optimiser = Optimiser(imported, job.optimisations, static)
     whole, quantisation, note = job.make(imported, optimiser.moving, report)
     result = optimiser.apply(whole)
+    for graph in (whole, result.graph) if static else ():
+        free_sides(graph)
     return PreparedGraph(
         _stored(result.graph),
         True,
@@ -97,6 +101,16 @@ def make_graph(job: GraphRequest, report: Reporter) -> PreparedGraph:
         stem=result.stem,
         whole_sha256=_stored(whole) if result.head else None,
     )
+
+
+def _settle_size(model: Model, files: ModelFiles) -> onnx.ModelProto:
+    """Have the passes see a graph for any size at one, and return the graph that is for that one alone."""
+    fix_sides(model.graph, *model.preprocess.size)
+    indexed = GraphIndex(model.graph)
+    # A static graph has these as constants, which were worked out in FP32.
+    geometry = made_from_shapes(indexed.nodes, list(indexed.constants)) & indexed.floats
+    pin(model.graph, kept_in_fp32(model.graph) | geometry)
+    return load_model(replace(files, free_size=False)).graph
 
 
 def _stored(graph: onnx.ModelProto) -> str:

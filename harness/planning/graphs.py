@@ -280,7 +280,7 @@ def _optimisations(model: CheckedModel, trial: Trial, platform: Platform) -> Opt
     decoding = isinstance(model.head, TableHead)
     packed = platform.takes_packed_tensors and PRECISIONS[trial.precision].has_halves
     wanted = platform.gains_from_our_stem if trial.stem == "auto" else trial.stem == "fused"
-    stem = packed and wanted and platform.capability >= LEAST_CAPABILITY
+    stem = packed and wanted and platform.capability >= LEAST_CAPABILITY and not model.files.free_size
     return Optimisations(
         decoding,
         packed and (decoding or isinstance(model.head, Head)),

@@ -61,6 +61,11 @@ class CheckedModel:
     engine: ReadyEngine | None = None
     quantised: "CheckedModel | None" = None
     """A quantised export with its Q/DQ, whereas this is without."""
+    own_shape: Size | None = None
+
+    @property
+    def size(self) -> Size:
+        return self.preprocess.size
 
     def categories(self, dataset: Dataset) -> tuple[int | None, ...] | None:
         """Return the category id of each class, or None if the weights are not worth scoring."""
@@ -116,6 +121,13 @@ class CheckedModel:
     def reason_to_skip(self, trial: Trial, platform: Platform | None) -> str | None:
         if self.engine and (reason := engine_sweep.reason_to_skip(self.engine, trial)):
             return reason
+        own_shape = self.entry.preprocess.own_shape
+        if trial.sizes and not own_shape and not trial.sizes.holds(self.size):
+            return (
+                f"size {self.size} is outside the profile's range of {trial.sizes.min} to {trial.sizes.max}"
+            )
+        if (trial.sizes or own_shape) and trial.plugins == "engine":
+            return "plugins inside an engine are compiled for one input size; use `plugins: attached`"
         batch = self.own_nms.batch if self.own_nms and self.runs_own_nms(trial) else None
         if batch and {trial.range.min, trial.range.max} != {batch}:
             return (
@@ -224,13 +236,14 @@ def import_checked(
         model.fixed_batch,
         model.input_name,
         params=model.params,
-        note=_note(entry.label, model, preprocess),
+        note=_note(entry, model, preprocess),
         best_class_shown=model.best_class_shown,
         choices=model.choices,
         without_qdq=model.without_qdq,
         own_nms=model.own_nms,
         engine=model.engine,
         varying_shapes=model.varying_shapes,
+        own_shape=model.own_shape,
     )
     return checked, replace(model, preprocess=preprocess, head=head, names=names)
 
@@ -241,9 +254,15 @@ def _given_names(entry: ModelEntry) -> tuple[str, ...] | None:
     return None if entry.names is None else names_from_value(entry.names, f"{entry.label}: `names`")
 
 
-def _note(label: str, model: Model, used: Preprocess) -> str | None:
+def _note(entry: ModelEntry, model: Model, used: Preprocess) -> str | None:
     """Say how it runs other than as its authors evaluate it."""
     usual, caveats = model.preprocess, list(model.caveats)
+    if model.own_shape and not entry.preprocess.own_shape:
+        how = "" if model.engine else ", as `preprocess: {own_shape: true}` does"
+        caveats.append(
+            f"its authors evaluate each image at its own shape{how}, "
+            "whereas it runs at one size here, which lowers AP"
+        )
     if model.usual_preprocess:
         if used.letterbox != usual.letterbox:
             ours, theirs = ("letterboxed", "stretched")[:: 1 if used.letterbox else -1]
@@ -253,7 +272,7 @@ def _note(label: str, model: Model, used: Preprocess) -> str | None:
                 f"it has {used.interpolation}'s resize, "
                 f"whereas such models are evaluated with {usual.interpolation}'s"
             )
-    return f"{label}: {'; '.join(caveats)}." if caveats else None
+    return f"{entry.label}: {'; '.join(caveats)}." if caveats else None
 
 
 def check_model(
@@ -270,11 +289,11 @@ def check_model(
         kept = load_model(files)
         if bool(kept.own_nms) != bool(model.own_nms):
             raise InputError(f"{files.path}: it has Q/DQ around its NMS; quantise only its network")
-        quantised = replace(checked, files=files, graph_sha256=_digest(kept), own_nms=kept.own_nms)
-    return replace(checked, graph_sha256=_digest(model), quantised=quantised)
+        quantised = replace(checked, files=files, graph_sha256=graph_digest(kept), own_nms=kept.own_nms)
+    return replace(checked, graph_sha256=graph_digest(model), quantised=quantised)
 
 
-def _digest(model: Model) -> str:
+def graph_digest(model: Model) -> str:
     return model.engine.sha256 if model.engine else hashlib.sha256(model.serialised()).hexdigest()
 
 

@@ -26,6 +26,7 @@ from harness.planning.graphs import GraphPreparer, PreparationError
 from harness.planning.hardware import Hardware
 from harness.planning.identity import trial_id
 from harness.planning.inputs import CheckedModel, check_dataset, check_model
+from harness.planning.sizing import SizePlanner, Sizing
 from harness.planning.sweep import Trial, expand, reason_to_skip
 from harness.results.store import TrialRecord
 from harness.support.console import joined, warn
@@ -82,6 +83,7 @@ class Planner:
         """Why each zoo model that could not be downloaded fails."""
         self._dataset = check_dataset(self._source) if self._source.annotations else None
         self._preparer = GraphPreparer(experiment, make)
+        self._sizes = SizePlanner(experiment.sweep.profile)
         for entry in experiment.models:
             if entry.is_from_zoo:
                 self._preparer.require_images(entry)
@@ -99,9 +101,7 @@ class Planner:
                 self._unavailable[entry.label] = "it is not downloaded yet"
                 continue
             try:
-                self._models[entry.label, size] = model = check_model(
-                    entry, size, images, self._makes, engines=True
-                )
+                self._sizes.check(model := check_model(entry, size, images, self._makes, engines=True))
             except NotExported as error:
                 self._unavailable[entry.label] = str(error)
                 continue
@@ -111,6 +111,7 @@ class Planner:
                 warn(f"the trials of {entry.label} will fail: {error}")
                 self._unavailable[entry.label] = str(error)
                 continue
+            self._models[entry.label, size] = model
             model.settle(self.experiment.postprocess)
             self._preparer.check(model)
 
@@ -196,20 +197,22 @@ class Planner:
         if cause := self._unavailable.get(trial.model):
             return self._without_model(trial, platform, cause)
         model, matched = self._models[trial.model, trial.size], self._categories[trial.model, trial.size]
+        error, log = model.reason_to_skip(trial, platform), None
+        sizing = Sizing(model, model) if error else self._sizes.sizing(model, trial, self.dataset)
+        model, built, error = sizing.timed, sizing.built, error or sizing.reason_to_skip
         head, thresholds = model.settle(self.experiment.postprocess, trial=trial)
         backend, timing = BACKENDS[trial.backend], self.experiment.timing
-        error, log = model.reason_to_skip(trial, platform), None
         try:
-            prepared = PreparedGraph("") if error else self._preparer.prepare(model, trial, platform)
+            prepared = PreparedGraph("") if error else self._preparer.prepare(built, trial, platform)
         except PreparationError as failure:
             prepared, error, log = PreparedGraph(""), str(failure), failure.log
         if lowered := model.threshold_note(thresholds) if matched else None:
             self._warn_once(lowered)
-        on_cpu = Pipeline(model.preprocess, head, thresholds, model.cpu_batch, task=model.task)
+        on_cpu = Pipeline(model.preprocess, head, thresholds, built.cpu_batch, task=model.task)
         differs = backend.on_gpu or trial.precision in EMULATED_ON_CPU
-        head = prepared.rows or prepared.head or head
+        head, left = sizing.head(head, prepared), prepared.left_of(thresholds)
         pipeline = Pipeline(
-            model.preprocess, head, prepared.left_of(thresholds), trial.batch, trial.load, model.task
+            model.preprocess, head, left, trial.batch, trial.load, model.task, sizing.own_shape
         )
         engine = EngineSpec(
             platform,
@@ -221,19 +224,15 @@ class Planner:
             prepared.calibrator,
             prepared.stem,
             engine_sweep.wiring_for(model.engine, trial.batch) if model.engine else None,
+            sizing.sizes,
         )
         record = replace(
             self._record(trial, platform, "failed" if log else "skipped" if error else "ok", error),
-            note=joined(
-                model.note,
-                lowered,
-                *_caveats(trial),
-                prepared.note,
-            ),
+            note=joined(model.note, sizing.note, lowered, *_caveats(trial), prepared.note),
             thresholds=asdict(thresholds),
             engine=None if error else engine_key(engine),
-            size=str(Size(model.preprocess.width, model.preprocess.height)),
-            preprocess=str(model.preprocess),
+            size=str(model.size),
+            preprocess="; ".join(map(str, filter(None, (model.preprocess, sizing.own_shape)))),
             timing={"images": min(timing.images, len(self.dataset.files)), **asdict(timing.rule)},
             task=model.task,
             params=model.params,
@@ -246,7 +245,7 @@ class Planner:
             trial,
             identity,
             record,
-            model.files,
+            built.files,
             engine,
             pipeline,
             matched,

@@ -12,6 +12,7 @@ from harness.experiment.schema import Experiment
 from harness.measure.timing import Load
 from harness.passes.precisions import PRECISIONS, QUANTISED
 from harness.tasks.preprocess import Size
+from harness.tasks.sizes import SizeRange
 
 
 class Trial(SimpleNamespace):
@@ -21,8 +22,9 @@ class Trial(SimpleNamespace):
     size: Size | None
     """None leaves the model at its own."""
     profile: str
-    """`static`, `dynamic` or `min/opt/max`."""
+    """`static`, `dynamic` or `min/opt/max`, perhaps with sizes."""
     range: Profile
+    sizes: SizeRange | None
     swept: tuple[str, ...]
     """The fields among `LABELLED` that have several values."""
 
@@ -53,7 +55,8 @@ def expand(
     auto: str = "auto",
     fixed: Mapping[str, Mapping[str, list[Any]]] | None = None,
 ) -> list[Trial]:
-    """`auto` is what `plugins: auto` becomes on a backend that can hold them, if no threshold is swept.
+    """`auto` is what `plugins: auto` becomes on a backend that can hold them, unless they are needed
+    for several thresholds or sizes.
 
     `fixed` has, by model and row field, the values that a model's file puts in place of the experiment's.
     """
@@ -63,12 +66,15 @@ def expand(
         lists |= (fixed or {}).get(model.label, {})
         swept = tuple(field for field in LABELLED if len(lists[field]) > 1)
         grid = any(axis.field in swept for axis in axes_of("postprocess"))
+        ranged = any(isinstance(x, ProfileRange) and x.sizes for x in lists["profile"])
+        own_shape = model.preprocess.own_shape
+        attached = grid or ranged or own_shape
         for values in product(*lists.values()):
             trial = Trial(model=model.label, swept=swept, **dict(zip(lists, values, strict=True)))
             trial.backend = platforms["auto"].backend if trial.backend == "auto" else trial.backend
-            trial.profile, trial.range = _profile(vars(trial)["profile"], trial.batch, max(lists["batch"]))
+            _settle_profile(trial, max(lists["batch"]), bool(own_shape))
             if trial.plugins == "auto":
-                trial.plugins = auto if BACKENDS[trial.backend].holds_plugins and not grid else "attached"
+                trial.plugins = auto if BACKENDS[trial.backend].holds_plugins and not attached else "attached"
             for axis in AXES:
                 if axis.quantised_only and trial.precision not in QUANTISED:
                     setattr(trial, axis.field, None)
@@ -78,10 +84,19 @@ def expand(
     return list(trials.values())
 
 
-def _profile(entry: ProfileEntry, batch: int, largest: int) -> tuple[str, Profile]:
+def _settle_profile(trial: Trial, largest: int, own_shape: bool) -> None:
+    """Replace the experiment's entry with its name and its ranges."""
+    entry: ProfileEntry = vars(trial)["profile"]
+    static = Profile(trial.batch, trial.batch, trial.batch)
     if isinstance(entry, ProfileRange):
-        return f"{entry.min}/{entry.opt}/{entry.max}", Profile(entry.min, entry.opt, entry.max)
-    return entry, Profile(batch, batch, batch) if entry == "static" else Profile(1, largest, largest)
+        name = f"{entry.min}/{entry.opt}/{entry.max}" if entry.batches else ""
+        trial.range, trial.sizes = entry.batches or static, entry.sizes
+    else:
+        name, trial.sizes = entry, None
+        trial.range = static if entry == "static" else Profile(1, largest, largest)
+    if sizes := trial.sizes or ("own shapes" if own_shape else None):
+        name = str(sizes) if name in ("", "static") else f"{name} at {sizes}"
+    trial.profile = name
 
 
 def reason_to_skip(trial: Trial, platform: Platform | None, has_table: bool = False) -> str | None:

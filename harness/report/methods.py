@@ -15,6 +15,7 @@ from harness.results.store import TrialRecord, read_environment
 from harness.results.trials import Results
 from harness.tasks.boxes.bootstrap import RESAMPLES
 from harness.tasks.boxes.head import Thresholds
+from harness.tasks.sizes import OWN_SHAPE
 
 _VERSIONS = {
     "tensorrt": "TensorRT {}",
@@ -134,7 +135,9 @@ def _graphs(records: list[TrialRecord]) -> str:
 
 def _sizes(records: list[TrialRecord]) -> str:
     sizes = dict.fromkeys(record.size for record in records if record.size)
-    return f"{' or '.join(sizes)} pixels" if sizes else ""
+    own = any(OWN_SHAPE in (record.preprocess or "") for record in records)
+    scored = f" for the times, whereas AP has {OWN_SHAPE}" * own
+    return f"{' or '.join(sizes)} pixels{scored}" if sizes else ""
 
 
 def _for_models(

@@ -58,4 +58,5 @@ def _engine(trials: Sequence[Trial], planned: Sequence[PlannedTrial], place: int
     x = trials[place]
     options = x.build if BACKENDS[x.backend].on_gpu else None
     inside = tuple(x.section("postprocess").values()) if x.plugins == "engine" else None
-    return x.model, x.size, x.backend, x.precision, x.calibration, x.graph, x.stem, x.range, options, inside
+    size = x.sizes or x.size
+    return x.model, size, x.backend, x.precision, x.calibration, x.graph, x.stem, x.range, options, inside

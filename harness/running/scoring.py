@@ -10,7 +10,7 @@ from pathlib import Path
 
 import polars as pl
 
-from harness.backends.base import Detector, Pipeline
+from harness.backends.base import FileDetector, Pipeline
 from harness.data.annotations import Annotations
 from harness.data.dataset import Dataset
 from harness.results.accuracy import write_accuracy
@@ -75,7 +75,7 @@ class Scorer:
 
 
 def detect_dataset(
-    detector: Detector, dataset: Dataset, pipelines: Sequence[Pipeline], report: Reporter
+    detector: FileDetector, dataset: Dataset, pipelines: Sequence[Pipeline], report: Reporter
 ) -> Iterator[tuple[int, list[Batches]]]:
     """Yield the data set in parts: the place of the first image, and each pipeline's batches."""
     found, first, done = list[list[BatchDetections]](), 0, 0
@@ -89,7 +89,7 @@ def detect_dataset(
 
 
 def score_dataset(
-    detector: Detector,
+    detector: FileDetector,
     dataset: Dataset,
     pipelines: Sequence[Pipeline],
     categories: Sequence[int | None],

@@ -10,8 +10,9 @@ from itertools import cycle, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from harness.backends.base import Detector, EngineSpec, Pipeline
+from harness.backends.base import Detector, EngineSpec, FileDetector, Pipeline
 from harness.backends.engine_cache import CachedEngine
+from harness.backends.own_shapes import OwnShapeDetector
 from harness.backends.table import load_runtime
 from harness.cuda.reading import Reading
 from harness.measure.conditions import Conditions, disturbance
@@ -50,7 +51,7 @@ class Timed:
 class EngineTimer:
     """Times one engine, for one trial or for each of a grid of thresholds in turn."""
 
-    detector: Detector
+    _detector: Detector
     """The last one that was timed."""
 
     def __init__(
@@ -85,9 +86,9 @@ class EngineTimer:
 
     def measure(self, pipeline: Pipeline, report: Reporter) -> Timed:
         with suppress(AttributeError):
-            del self.detector  # The GPU may not have room for two.
+            del self._detector  # The GPU may not have room for two.
         detector, mib = self._open(pipeline)
-        self.detector = detector
+        self._detector = detector
         monitor = self._monitor and self._monitor.counting(detector.images_timed)
         batch, upcoming, rule = pipeline.batch, cycle(self._images), self._rule
         batches = [list(islice(upcoming, batch)) for _ in range(math.ceil(len(self._images) / batch))]
@@ -117,6 +118,13 @@ class EngineTimer:
         observed = Observed(gpu, None if gpu.shared else mib, trouble)
         found = detect_first(detector, self._images, batch) if self._checked else ()
         return Timed(samples, layers, observed, monitor.readings if monitor else (), found)
+
+    def for_scoring(self, pipeline: Pipeline) -> FileDetector:
+        """Return the last detector, or else one that gives each image its own shape on the same engine."""
+        if not pipeline.own_shape:
+            return self._detector
+        del self._detector
+        return OwnShapeDetector(self._open_next, pipeline.own_shape)
 
     def _open(self, pipeline: Pipeline) -> tuple[Detector, float | None]:
         """Return a detector and its GPU memory in MiB, which counts the kernels that only the first loads."""

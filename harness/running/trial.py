@@ -67,9 +67,10 @@ class TrialRunner:
             if decodes_on_gpu(job.spec, job.dataset):
                 self._time_ahead(job.others, report)
                 pipelines = pipelines[-1], *pipelines[:-1]  # The detector is now the last one's.
-            results = score_dataset(self._timer.detector, job.dataset, pipelines, job.categories, report)
+            detector = self._timer.for_scoring(job.pipeline)
+            results = score_dataset(detector, job.dataset, pipelines, job.categories, report)
             self._scored = dict(zip(map(content_key, pipelines), results, strict=True))
-            self._gpu_decoded = self._timer.detector.gpu_decoded
+            self._gpu_decoded = detector.gpu_decoded
         scored = self._scored.pop(key)
         scored.write(job.folder)
         return TrialOutcome(scored.scores, self._gpu_decoded, scored.note)

@@ -83,6 +83,10 @@ class Preprocess:
     def shape(self) -> tuple[int, int, int]:
         return self.channels, self.height, self.width
 
+    @property
+    def size(self) -> "Size":
+        return Size(self.width, self.height)
+
     def place(self, image_width: int, image_height: int) -> Region:
         def scaled(side: int, target: int, source: int) -> int:
             return max(1, round(side * (target / source)) if self.rounded else side * target // source)
@@ -144,7 +148,9 @@ def image_boxes(corners: Floats, preprocess: Preprocess, image_width: int, image
     return mapped_boxes(corners, image_mappings(preprocess, [(image_height, image_width)]))
 
 
-def image_mappings(preprocess: Preprocess, shapes: Iterable[Sequence[int]]) -> Floats:
+def image_mappings(
+    preprocess: Preprocess, shapes: Iterable[Sequence[int]], zoom: tuple[float, float] = (1, 1)
+) -> Floats:
     """Return the margins, scales and sizes that lead back to images of these shapes, as [3, images, 4]."""
     rows = []
     for image_height, image_width, *_ in shapes:
@@ -156,6 +162,7 @@ def image_mappings(preprocess: Preprocess, shapes: Iterable[Sequence[int]]) -> F
             scale = (max(image_width / preprocess.width, image_height / preprocess.height),) * 2
         elif preprocess.centred and preprocess.interpolation == "darknet":
             margin = (preprocess.width - width) / 2, (preprocess.height - height) / 2
+        margin, scale = (margin[0] / zoom[0], margin[1] / zoom[1]), (scale[0] * zoom[0], scale[1] * zoom[1])
         rows.append((margin * 2, scale * 2, (image_width, image_height) * 2))
     return np.array(rows, np.float32).swapaxes(0, 1)
 

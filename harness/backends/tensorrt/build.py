@@ -34,7 +34,9 @@ def engine_from_onnx(library: Library, graph: bytes, spec: EngineSpec) -> bytes:
     profile = builder.create_optimization_profile()
     batches = (spec.profile.min, spec.profile.opt, spec.profile.max)
     for tensor in map(network.get_input, range(network.num_inputs)):
-        profile.set_shape(tensor.name, *((batch, *tuple(tensor.shape)[1:]) for batch in batches))
+        _, channels, *sides = tensor.shape
+        pairs = zip(batches, [size[::-1] for size in spec.sizes] if spec.sizes else [sides] * 3, strict=True)
+        profile.set_shape(tensor.name, *((batch, channels, *size) for batch, size in pairs))
     config.add_optimization_profile(profile)
     if spec.calibrator:
         calibrator = config.int8_calibrator = entropy_calibrator(trt, spec.calibrator, spec.profile.opt)

@@ -20,7 +20,6 @@ from harness.support.digests import file_digests
 from harness.support.errors import HarnessError, InputError
 from harness.support.files import cache_dir, content_key, write_bytes
 from harness.support.version import __version__
-from harness.tasks.preprocess import Size
 
 _FACTS = TypeAdapter(Facts)
 _GRAPH, _FACTS_FILE = "model.onnx", "facts.json"
@@ -34,7 +33,7 @@ class NotExported(HarnessError):
 def model_from_checkpoint(framework: Framework, files: ModelFiles) -> Model:
     files, facts = _exported(framework, files)
     model = model_from_onnx(files)
-    caveats, size = [*facts.caveats, *model.caveats], Size(model.preprocess.width, model.preprocess.height)
+    caveats, size = [*facts.caveats, *model.caveats], model.preprocess.size
     if facts.trained_size not in (None, size):
         caveats.append(f"it was trained at {facts.trained_size}, but runs at {size}")
     return replace(
@@ -44,6 +43,7 @@ def model_from_checkpoint(framework: Framework, files: ModelFiles) -> Model:
         caveats=tuple(caveats),
         usual_preprocess=model.usual_preprocess or facts.layout is not None,
         best_class_shown=True,
+        own_shape=facts.own_shape,
     )
 
 
@@ -75,7 +75,9 @@ def _export_folder(framework: Framework, files: ModelFiles) -> Path:
             f"(in a checkout of harness, pip install '.[{framework.extra}]')"
         )
     source, versions = framework.identify(files), [*map(version, framework.packages), __version__]
-    folder = cache_dir("checkpoints") / content_key(source or str(files.path), files.size, versions)
+    folder = cache_dir("checkpoints") / content_key(
+        source or str(files.path), files.size, files.free_size, versions
+    )
     if source and is_intact(folder):
         return folder
     if not files.make:

@@ -47,7 +47,7 @@ def _export(files: ModelFiles, key: str | None, target: Path) -> Facts:
 
     (width, height), flattened = files.size or _USUAL_SIZE, Flattened().eval()
     shape = files.preprocess.get("channels", 3), height, width
-    export_module(flattened, shape, target, list(flattened.named(torch.zeros(1, *shape))))
+    export_module(flattened, shape, target, list(flattened.named(torch.zeros(1, *shape))), files)
     names = getattr(model, "names", None)
     names = [names[index] for index in sorted(names)] if isinstance(names, Mapping) else names
     return Facts(parameter_count(model), tuple(map(str, names)) if isinstance(names, list | tuple) else None)

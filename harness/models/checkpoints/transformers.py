@@ -11,10 +11,10 @@ from harness.data.download import DownloadError
 from harness.models.checkpoints.framework import Facts, Framework, export_module, parameter_count
 from harness.models.layout import Layout
 from harness.models.model import ModelFiles
-from harness.models.onnx.layouts import OWN_SHAPE
 from harness.support.digests import file_digests
 from harness.support.errors import InputError
 from harness.support.files import content_key
+from harness.support.limits import MAX_SIDE
 from harness.tasks.preprocess import Preprocess, Size, tensor_from_image
 
 HUB = "hf:"
@@ -72,7 +72,7 @@ def _export(files: ModelFiles, key: str | None, target: Path) -> Facts:
     )
     if missing := sorted(loading["missing_keys"]):
         raise InputError(f"{files.path}: it lacks {len(missing)} of its weights, such as {missing[0]}")
-    own, fixed = _own_size(processor)
+    own, bound = _own_size(processor)
     width, height = files.size or own
 
     class Detector(torch.nn.Module):  # type: ignore[misc]
@@ -86,7 +86,7 @@ def _export(files: ModelFiles, key: str | None, target: Path) -> Facts:
 
     detector, config = Detector().eval(), model.config
     columns = detector(torch.zeros(1, 3, height, width))[0].shape[-1]
-    export_module(detector, (3, height, width), target, ["logits", "pred_boxes"])
+    export_module(detector, (3, height, width), target, ["logits", "pred_boxes"], files)
     softmax = columns > config.num_labels or not getattr(config, "use_focal_loss", True)
     names = tuple(str(config.id2label.get(index, "")) for index in range(columns - softmax))
     preprocess, same = _preprocess(processor)
@@ -100,22 +100,21 @@ def _export(files: ModelFiles, key: str | None, target: Path) -> Facts:
         multi_label=not softmax,
         preprocess=preprocess,
     )
-    caveats = (
-        *[OWN_SHAPE] * (not fixed),
-        *["its image processor gives other pixels than harness can"] * (not same),
-    )
+    caveats = () if same else ("its image processor gives other pixels than harness can",)
     unnamed = all(name == f"LABEL_{index}" for index, name in enumerate(names))
-    return Facts(parameter_count(model), None if unnamed else names, layout, own if fixed else None, caveats)
+    trained = None if bound else own
+    return Facts(parameter_count(model), None if unnamed else names, layout, trained, caveats, bound)
 
 
-def _own_size(processor: Any) -> tuple[Size, bool]:
-    """Return it, and whether every image is stretched to it."""
+def _own_size(processor: Any) -> tuple[Size, Size | None]:
+    """Return it, and the size within which each image keeps its shape, unless all are stretched."""
     size = processor.size
     if size.get("width"):
-        return Size(size["width"], size["height"]), True
+        return Size(size["width"], size["height"]), None
     if size.get("max_width"):
-        return Size(size["max_width"], size["max_height"]), False
-    return Size(size["shortest_edge"], size["shortest_edge"]), False
+        return (largest := Size(size["max_width"], size["max_height"])), largest
+    short = size["shortest_edge"]
+    return Size(short, short), Size(size.get("longest_edge") or MAX_SIDE, short)
 
 
 def _preprocess(processor: Any) -> tuple[Preprocess, bool]:

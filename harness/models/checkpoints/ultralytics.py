@@ -39,7 +39,14 @@ def _export(files: ModelFiles, key: str | None, target: Path) -> Facts:
             raise InputError(size_advice(files.size, stride))
     params = parameter_count(copy.deepcopy(model.model).fuse(verbose=False))
     width, height = files.size or trained
-    model.export(format="onnx", imgsz=[height, width], opset=OPSET, simplify=False, device="cpu")
+    model.export(
+        format="onnx",
+        imgsz=[height, width],
+        opset=OPSET,
+        simplify=False,
+        device="cpu",
+        dynamic=files.free_size,
+    )
     source.unlink()
     return Facts(params, trained_size=trained if files.size else None)
 

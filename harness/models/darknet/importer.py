@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from harness.graph.builder import GraphBuilder, ShapeOnlyBuilder
+from harness.graph.shapes import free_sides
 from harness.models.darknet.cfg import Section, read_cfg
 from harness.models.darknet.dialects import infer_dialect
 from harness.models.darknet.layers import LAYERS
@@ -18,6 +19,8 @@ from harness.tasks.preprocess import ULTRALYTICS, Preprocess
 
 def model_from_darknet(files: ModelFiles) -> Model:
     network, preprocess = _convert(files, build=True)
+    if files.free_size:
+        free_sides(network.graph.model)
     return Model(network.graph.model, preprocess, _head(network))
 
 
@@ -51,7 +54,8 @@ def _convert(files: ModelFiles, build: bool) -> tuple[Network, Preprocess]:
         warn(message)
     network.weights.check()
     if build:
-        network = _filled(Network(GraphBuilder(preprocess.shape), weights, dialect), sections)
+        builder = GraphBuilder(preprocess.shape, files.free_size)
+        network = _filled(Network(builder, weights, dialect), sections)
     return network, preprocess
 
 

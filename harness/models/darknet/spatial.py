@@ -28,7 +28,7 @@ def maxpool(net: Network, section: Section) -> Tensor:
     channels, height, width = x.shape
     if channels % kept:
         raise section.error(f"out_channels={kept} must divide its {channels} channels", "out_channels")
-    split = net.graph.reshape(x, channels // kept, kept, height, width)
+    split = net.graph.reshape(x, (channels // kept, kept, height, width), x, (2, 3))
     return net.graph.add("ReduceMax", split, shape=(kept, height, width), axes=[1], keepdims=0)
 
 
@@ -49,6 +49,7 @@ def _pool(net: Network, section: Section, operator: str, **attributes: int) -> T
     shape = windowed(section, x.shape, size, strides, padding)
     before = padding // 2
     after = [max(0, (shape[i] - 1) * strides[i - 1] + size - x.shape[i] - before) for i in (1, 2)]
+    after = [padding - before] * 2 if net.graph.any_size else after
     if max(before, *after) >= size:
         raise section.error(f"padding={padding} leaves windows with no input", "padding")
     window = {"kernel_shape": [size, size], "strides": strides, "pads": [before, before, *after]}
@@ -94,8 +95,8 @@ def reorg(net: Network, section: Section) -> Tensor:
     shape, (channels, height, width) = _folded_shape(section, x, stride), x.shape
     if channels % stride**2:
         raise section.error(f"the square of stride={stride} must divide its {channels} channels", "stride")
-    split = net.graph.reshape(x, channels // stride**2, height, stride, width, stride)
-    return net.graph.reshape(net.graph.add("Transpose", split, perm=[0, 3, 5, 1, 2, 4]), *shape)
+    split = net.graph.reshape(x, (channels // stride**2, height, stride, width, stride), x, (1, 3))
+    return net.graph.reshape(net.graph.add("Transpose", split, perm=[0, 3, 5, 1, 2, 4]), shape, x)
 
 
 def reorg3d(net: Network, section: Section) -> Tensor:
@@ -113,8 +114,8 @@ def focus(net: Network, section: Section) -> Tensor:
     section.choice("stride", "2", ["2"])
     x = net.previous(section)
     shape = _folded_shape(section, x, 2)
-    split = net.graph.reshape(x, x.shape[0], shape[1], 2, shape[2], 2)
-    return net.graph.reshape(net.graph.add("Transpose", split, perm=[0, 5, 3, 1, 2, 4]), *shape)
+    split = net.graph.reshape(x, (x.shape[0], shape[1], 2, shape[2], 2), x, (1, 3))
+    return net.graph.reshape(net.graph.add("Transpose", split, perm=[0, 5, 3, 1, 2, 4]), shape, x)
 
 
 def _folded_shape(section: Section, x: Tensor, stride: int) -> Shape:

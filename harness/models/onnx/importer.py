@@ -4,14 +4,12 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-import numpy as np
 import onnx
 
-from harness.graph.batching import NotBatchable, batched_model
+from harness.graph.batching import NotBatchable, batched_model, keeps_images_apart
 from harness.graph.folding import Dims, StaticGraph
-from harness.graph.names import INPUT
 from harness.graph.opset import lowered
-from harness.graph.sessions import run_once
+from harness.graph.shapes import free_sides
 from harness.models.layout import Layout
 from harness.models.model import FixedBatch, Model, ModelFiles, Outline
 from harness.models.onnx.adapting import as_deployed, fed_with
@@ -29,7 +27,7 @@ from harness.models.outline import layers_from_graph
 from harness.models.own_nms import OPERATOR, NmsCut, nms_caveat
 from harness.models.reading import naming_file, read_model_file, rounded_up, size_advice
 from harness.support.console import warn
-from harness.support.errors import HarnessError, InputError
+from harness.support.errors import InputError
 from harness.support.files import content_key
 from harness.support.limits import MAX_CLASSES, require_sides, require_within
 from harness.tasks.boxes.postprocess import Choices
@@ -65,13 +63,15 @@ def model_from_onnx(files: ModelFiles) -> Model:
                 f"it names {len(names)} classes, but as {reading.family or 'its layout says'} "
                 f"there are {head.classes} in {evidence}"
             )
-        model, fixed = _batched(traced, tables, reading, layout)
+        if files.free_size:
+            model, fixed = _at_any_size(traced, reading, layout)
+        else:
+            model, fixed = _batched(traced, tables, reading, layout)
 
     if not traced.cut:
         head = as_deployed(head, files, evidence)
     cut, keeps_nms = traced.cut, not traced.cut and bool(evidence.operators[OPERATOR])
     inside = nms_caveat(built_in_score(traced.graph, list(tables.values()))) if keeps_nms else None
-    family_caveat = BUILT_IN[reading.family].caveat if reading.family else None
     rounded = (
         ", but its weights stay rounded, since the file has no others" * export.quantisers.rounded_weights
     )
@@ -86,12 +86,13 @@ def model_from_onnx(files: ModelFiles) -> Model:
         settled=replace(
             files, size=evidence.size, layout=replace(layout, nms=head.nms), nms=None, images=None
         ),
-        caveats=tuple(filter(None, (doubt, family_caveat, inside))),
+        caveats=tuple(filter(None, (doubt, inside))),
         usual_preprocess=reading.family is not None,
         choices=evidence.choices,
         without_qdq=f"its Q/DQ is taken out{rounded}" if export.has_qdq else None,
         own_nms=cut and replace(cut.own, rows=replace(cut.own.rows, unit=head.unit)),
         varying_shapes=keeps_nms,
+        own_shape=BUILT_IN[reading.family].own_shape if reading.family else None,
     )
 
 
@@ -202,11 +203,16 @@ def _read(traced: _Traced, files: ModelFiles) -> tuple[Mapping[str, str], Readin
     return tables, reading, doubt
 
 
-def _heads(graph: StaticGraph, tables: Mapping[str, str], reading: Reading) -> tuple[StaticGraph, list[str]]:
+def _heads(
+    graph: StaticGraph, tables: Mapping[str, str], reading: Reading, seen: Mapping[str, Dims] | None = None
+) -> tuple[StaticGraph, list[str]]:
+    """A graph for any size needs the shapes that its tables were `seen` to have at one."""
     head, heads = reading.head, []
     for index, (name, shape) in enumerate(zip(reading.outputs, head.shapes, strict=True)):
         tensor = graph.add("Cast", tables[name], to=onnx.TensorProto.FLOAT)
-        if graph.rank(tensor) == len(shape) + 2:
+        if seen and len(seen[name]) > len(shape):
+            tensor = graph.add("Squeeze", tensor, graph.integers([2]))
+        elif graph.rank(tensor) == len(shape) + 2:
             tensor = graph.add("Reshape", tensor, graph.integers([-1, *shape]))
         if reading.softmax_in_graph and index == head.scores.output:
             tensor = graph.add("Softmax", tensor, axis=1 if head.transposed else 2)
@@ -235,18 +241,24 @@ def _batched(
         graph, tables = export.trace("batch", size)
         tables = tables_from_levels(graph, tables, layout, traced.evidence) if layout.strides else tables
         dynamic = unchanged(*_heads(graph, tables, reading))
-        if _agree(single, dynamic, (export.channels, size.height, size.width)):
+        if keeps_images_apart(single, dynamic, (export.channels, size.height, size.width)):
             return dynamic, None
         reason = "although it is declared dynamic, a batch gives other results than its images one by one"
     return single, FixedBatch(1, reason)
 
 
-def _agree(single: onnx.ModelProto, dynamic: onnx.ModelProto, shape: Dims) -> bool:
-    images = np.random.default_rng(0).random((2, *shape), np.float32)
-    try:
-        together = run_once(dynamic.SerializeToString(), {INPUT: images})
-        apart = [run_once(single.SerializeToString(), {INPUT: image[None]}) for image in images]
-    except HarnessError:
-        return False
-    pairs = zip(together, map(np.concatenate, zip(*apart, strict=True)), strict=True)
-    return all(a.shape == b.shape and np.allclose(a, b, rtol=1e-3, atol=1e-4) for a, b in pairs)
+def _at_any_size(
+    traced: _Traced, reading: Reading, layout: Layout
+) -> tuple[onnx.ModelProto, FixedBatch | None]:
+    export = traced.export
+    if export.width or export.height:
+        raise InputError(f"it was exported for {traced.evidence.size}; export it with a dynamic size")
+    if traced.cut or traced.padded or traced.evidence.operators[OPERATOR]:
+        raise InputError("with its NMS inside, it runs at one size at a time; export it without")
+    if layout.strides:
+        raise InputError("a layout with `strides` is decoded for one size at a time")
+    graph, tables = export.trace(export.batch or "batch", None)
+    graph, heads = _heads(graph, tables, reading, traced.evidence.outputs)
+    free_sides(model := graph.model(list(zip(heads, reading.head.shapes, strict=True))))
+    reason = f"it was exported for a batch of {export.batch}"
+    return model, FixedBatch(export.batch, reason) if export.batch else None

@@ -10,7 +10,7 @@ from harness.models.onnx.evidence import Evidence
 from harness.models.onnx.fitting import Reading
 from harness.support.errors import InputError, suggest
 from harness.support.registry import Registry
-from harness.tasks.preprocess import ULTRALYTICS, Preprocess
+from harness.tasks.preprocess import ULTRALYTICS, Preprocess, Size
 
 _OPENCV = Preprocess(interpolation="opencv")
 _PILLOW = Preprocess(interpolation="pillow")
@@ -129,13 +129,10 @@ class LayoutFamily:
     """Keys and values by which an exporter's metadata settles it. The table's last such family wins."""
     side: int = 640
     """Of the input, for exports that have no size of their own."""
-    caveat: str | None = None
-    """How its authors evaluate it, if no engine can do so."""
+    own_shape: Size | None = None
+    """If its authors evaluate each image at its own shape, the size within which that lies."""
 
 
-OWN_SHAPE = (
-    "its authors evaluate each image at its own shape, whereas it runs at one size here, which lowers AP"
-)
 BUILT_IN = {
     "deepstream": LayoutFamily(_deepstream, _like_deepstream),
     "yolov5": LayoutFamily(_yolov5, _like_yolov5),
@@ -149,7 +146,9 @@ BUILT_IN = {
     "yolov4": LayoutFamily(lambda x: pairs(x, normalised=True, preprocess=_OPENCV)),
     "yolo-nas": LayoutFamily(pairs),
     "ssd": LayoutFamily(_ssd, side=300),
-    "detr": LayoutFamily(_detr, lambda reading, _: reading.head.boxes == 100, side=800, caveat=OWN_SHAPE),
+    "detr": LayoutFamily(
+        _detr, lambda reading, _: reading.head.boxes == 100, side=800, own_shape=Size(1333, 800)
+    ),
     "rfdetr": LayoutFamily(
         lambda x: pairs(x, activation="sigmoid", preprocess=_IMAGENET, **_QUERIES), _like_rfdetr
     ),

@@ -20,6 +20,7 @@ from harness.graph.builder import OPSET
 from harness.graph.folding import StaticGraph
 from harness.graph.names import INPUT
 from harness.graph.operators import QDQ
+from harness.graph.shapes import SIDES
 from harness.models.onnx.nms_plugins import take_off_plugin
 from harness.models.onnx.quantised import Quantisers, refusal, refuse_integer_operators
 from harness.support.errors import InputError
@@ -80,14 +81,14 @@ class Export:
         if self.channels not in (1, 3):
             raise InputError(f"its input '{self._image.name}' has {self.channels} channels, not 1 or 3")
 
-    def trace(self, batch: int | str, size: Size) -> tuple[StaticGraph, dict[str, str]]:
-        """Return the graph at this input shape, and its tensor for each of the export's outputs."""
-        graph = StaticGraph((batch, self.channels, size.height, size.width), self.opset, self._bytes)
+    def trace(self, batch: int | str, size: Size | None) -> tuple[StaticGraph, dict[str, str]]:
+        """Return the graph at this input shape, or any, and its tensor for each of the export's outputs."""
+        graph = StaticGraph((batch, self.channels, *(size[::-1] if size else SIDES)), self.opset, self._bytes)
         names = {"": "", **{name: graph.constant(value) for name, value in self._constants.items()}}
         for item in self._inputs:
             graph.enter(item.name, "input")
             if item is not self._image:
-                names[item.name] = _side_input(graph, item, size)
+                names[item.name] = _side_input(graph, item, size) if size else _free_side_input(graph, item)
         graph.enter(self._image.name, "input")
         names[self._image.name] = (
             graph.add("Transpose", INPUT, perm=[0, 2, 3, 1]) if self._channels_last else INPUT
@@ -233,6 +234,24 @@ def _side_input(graph: StaticGraph, item: onnx.ValueInfoProto, size: Size) -> st
     )
     batch = graph.add("Gather", graph.add("Shape", INPUT), graph.integers([0]))
     return graph.add("Expand", single, graph.add("Concat", batch, graph.integers(values.shape[1:]), axis=0))
+
+
+def _free_side_input(graph: StaticGraph, item: onnx.ValueInfoProto) -> str:
+    """Do as `_side_input`, which has accepted it, at any size."""
+    kind, shape = item.type.tensor_type.elem_type, graph.add("Shape", INPUT)
+    kind = TensorProto.FLOAT if kind in _OTHER_FLOATS else kind
+
+    def sizes(*axes: int) -> str:
+        return graph.add("Gather", shape, graph.integers(axes))
+
+    if item.name == "pixel_mask":
+        fixed = [graph.integers([side]) if side else sizes(2 + n) for n, side in enumerate(_dims(item)[1:])]
+        values, tail = graph.constant(1, np.int32), fixed
+    else:
+        values, tail = sizes(3, 2), [graph.integers([2])]
+    return graph.add(
+        "Cast", graph.add("Expand", values, graph.add("Concat", sizes(0), *tail, axis=0)), to=kind
+    )
 
 
 def _trace(
