@@ -5,27 +5,22 @@ within 2%, and a flag when a second process loads the GPU. The exit status is 1 
 """
 
 import argparse
-import math
 import sys
 import tempfile
-import time
 from collections.abc import Sequence
 from importlib import import_module
-from itertools import pairwise
 from pathlib import Path
 from statistics import median
 from typing import Any
 
-import numpy as np
-
 from benchmarks.neighbour import busy_neighbour
+from benchmarks.plain_tensorrt import bare_loop
 from benchmarks.planning import make_plan
 from harness.backends.base import Pipeline
 from harness.backends.engine_cache import build_engine, find_engine
 from harness.data.images import ImageFile, read_image
 from harness.experiment.loading import load_experiment
 from harness.measure.timing import StoppingRule, collect, warm_up
-from harness.planning.plan import PlannedTrial
 from harness.results.conditions import read_observed
 from harness.results.rows import row_from_trial
 from harness.results.store import write_record
@@ -35,51 +30,7 @@ from harness.support.console import Reporter
 from harness.support.files import write_json
 from harness.tasks.preprocess import tensor_from_image
 
-LAUNCHES = 4000
 KNOWN_MS = (0.5, 2.0, 10.0)
-
-
-def bare_loop(job: tuple[PlannedTrial, ImageFile], report: Reporter) -> dict[str, float]:
-    """Return the milliseconds of one of many launches: by the host's clock, and between events."""
-    from cuda.bindings import driver
-
-    from harness.backends.tensorrt.hosts import load_host
-    from harness.backends.tensorrt.library import Library
-    from harness.cuda.device import call, open_gpu
-
-    trial, file = job
-    open_gpu()
-    library = Library("tensorrt")
-    load_host(trial.engine.embedded.host, library)
-    runtime = library.trt.Runtime(library.logger)
-    engine = runtime.deserialize_cuda_engine(find_engine(trial.engine).path.read_bytes())
-    context, stream = engine.create_execution_context(), call(driver.cuStreamCreate, 1)
-    pixels = np.ascontiguousarray(tensor_from_image(read_image(file), trial.pipeline.preprocess)[None])
-    context.set_input_shape("input", pixels.shape)
-    for name in map(engine.get_tensor_name, range(engine.num_io_tensors)):
-        pointer = call(driver.cuMemAlloc, 4 * math.prod(context.get_tensor_shape(name)))
-        context.set_tensor_address(name, int(pointer))
-        if name == "input":
-            call(driver.cuMemcpyHtoD, pointer, pixels.ctypes.data, pixels.nbytes)
-    context.execute_async_v3(int(stream))
-    call(driver.cuStreamBeginCapture, stream, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_GLOBAL)
-    context.execute_async_v3(int(stream))
-    graph = call(driver.cuGraphInstantiate, call(driver.cuStreamEndCapture, stream), 0)
-    for _ in ("warm-up", "timed"):
-        start = time.perf_counter()
-        for _ in range(LAUNCHES):
-            driver.cuGraphLaunch(graph, stream)
-        call(driver.cuStreamSynchronize, stream)
-    mean = (time.perf_counter() - start) * 1000 / LAUNCHES
-    events = [call(driver.cuEventCreate, 0) for _ in range(LAUNCHES)]
-    for event in events:
-        driver.cuGraphLaunch(graph, stream)
-        driver.cuEventRecord(event, stream)
-    call(driver.cuStreamSynchronize, stream)
-    return {
-        "clock": mean,
-        "events": median(call(driver.cuEventElapsedTime, *pair) for pair in pairwise(events)),
-    }
 
 
 def known_kernels(job: tuple[Pipeline, ImageFile], report: Reporter) -> list[float]:
@@ -142,7 +93,8 @@ def main() -> None:
         return row
 
     repeats = [run() for _ in range(5)]
-    bare = run_in_child(bare_loop, (trial, file))
+    pixels = tensor_from_image(read_image(file), trial.pipeline.preprocess)
+    bare = run_in_child(bare_loop, (engine.path, trial.engine.embedded.host, pixels))
     known = dict(zip(KNOWN_MS, run_in_child(known_kernels, (trial.pipeline, file)), strict=True))
     with busy_neighbour():
         shared = run()

@@ -2,17 +2,10 @@
 //
 // The host sets INPUTS, OUTPUTS, WORKSPACE_BYTES (for one image) and Input (float or Half).
 #pragma once
-#include "ptx.cuh"
+#include "half.cuh"
 
 constexpr int WARP = 32;
 constexpr unsigned ALL_LANES = 0xffffffffu;
-
-// Storage only: all arithmetic is in float.
-struct Half {
-    unsigned short bits;
-
-    __device__ operator float() const { return float_from_half(bits); }
-};
 
 struct Buffers {
     const void* inputs[INPUTS];

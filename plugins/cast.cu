@@ -1,13 +1,7 @@
 // Turn an output of a ready-made engine into the floats that the plugins read.
 //
 // The host sets COUNT (for one image), SOURCE, and SWAP, which exchanges each pair of values. blockIdx.y is the image.
-#include "ptx.cuh"
-
-struct Half {
-    unsigned short bits;
-
-    __device__ explicit operator float() const { return float_from_half(bits); }
-};
+#include "half.cuh"
 
 using Source = SOURCE;
 

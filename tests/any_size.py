@@ -1,11 +1,15 @@
-"""Exports with a dynamic height and width."""
+"""Exports with a dynamic height and width, and images of many shapes."""
+
+import json
 
 import numpy as np
 import onnx
+import PIL.Image
 from onnx import helper
 
+from harness.data.scenes import scene_files
 from tests.exported_heads import STRIDES, detector
-from tests.onnx_models import parse
+from tests.onnx_models import parse, save
 
 _ANY = "float[n,3,h,w] x"
 _POINTS = """
@@ -69,3 +73,33 @@ def person_detector(shared, folder):
     helper.set_model_props(model, {"names": "{0: 'person'}"})
     onnx.save(model, folder / "people.onnx")
     return folder / "people.onnx"
+
+
+RANGE = {"min": 1, "opt": 2, "max": 2, "min_size": 64, "opt_size": 128, "max_size": "224x160"}
+QUERIES = {"boxes": ["pred_boxes", 0], "scores": ["logits", 0], "activation": "sigmoid", "nms": False}
+QUERIES |= {"box_format": "centre", "preprocess": {"resize": "stretch"}}
+IDS = {"category_ids": [1, 2, 3]}
+MODELS = {
+    "darknet": lambda folder: {"name": "shapes-tiny"},
+    "yolov8": lambda folder: {"path": save(dynamic_yolov8(), folder), "layout": "yolov8", **IDS},
+    "fractions": lambda folder: {
+        "path": save(pooled_queries(), folder),
+        "layout": {**QUERIES, "normalised": True},
+        **IDS,
+    },
+    "side input": lambda folder: {"path": save(pooled_queries(True), folder), "layout": QUERIES, **IDS},
+}
+
+
+SHAPES = [(256, 128), (128, 256), (256, 256), (256, 128), (256, 192), (128, 256), (256, 128)]
+
+
+def images_of_many_shapes(folder):
+    scenes, records = sorted(scene_files()[1].glob("*.png")), []
+    for index, (width, height) in enumerate(SHAPES):
+        PIL.Image.open(scenes[index]).resize((width, height)).save(folder / f"{index}.png")
+        records.append({"id": index, "file_name": f"{index}.png", "width": width, "height": height})
+    truth = json.loads(scene_files()[0].read_bytes())
+    boxes = [{"id": 1, "image_id": 0, "category_id": 1, "bbox": [5, 5, 40, 40], "area": 1600, "iscrowd": 0}]
+    (folder / "truth.json").write_text(json.dumps({**truth, "images": records, "annotations": boxes}))
+    return {"annotations": folder / "truth.json", "images": folder}

@@ -100,12 +100,14 @@ class GraphPreparer:
     def check(self, model: CheckedModel) -> None:
         """Check that a model has what INT8 needs, and check its pinned layers and calibration table."""
         entry = model.entry
-        if model.engine and not (entry.fp32_layers or entry.fp16_layers or entry.int8_layers):
+        if model.engine:
+            if entry.fp32_layers or entry.fp16_layers or entry.int8_layers:
+                raise InputError(f"{model.files.path}: an engine has no graph whose layers could be pinned")
             return
-        if entry.fp32_layers or model.engine:
+        if entry.fp32_layers:
             graph = load_model(model.files).graph
             with naming_file(model.files.path):
-                pin_layers(graph, entry.fp32_layers or ())
+                pin_layers(graph, entry.fp32_layers)
         if model.quantised:
             if entry.fp16_layers or entry.int8_layers:
                 raise InputError(

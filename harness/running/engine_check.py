@@ -40,7 +40,8 @@ _LIMIT = TimeLimit(300)
 
 
 class _Verdict(NamedTuple):
-    difference: float
+    difference: float | None
+    """None if too little was detected to tell."""
     layers: list[str] | None = None
     """The likeliest ones, if it is more than the precision explains."""
     overflow: bool = False
@@ -68,15 +69,16 @@ def with_check(item: PlannedTrial, record: TrialRecord, folder: Path, dataset: D
     verdict = _VERDICT.validate_json(known) if (known := read_entry(path)) else None
     with suppress(HarnessError):  # The CPU cannot run every graph. The row's fields then stay null.
         job = _Job(item.files, item.on_cpu, record.precision, dataset.files[: len(found)], found)
-        if not verdict and (verdict := run_in_child(_judge, job, options=ChildOptions(_LIMIT))):
+        if not verdict:
+            verdict = run_in_child(_judge, job, options=ChildOptions(_LIMIT))
             write_entry(path, _VERDICT.dump_json(verdict))
-    if not verdict:
+    if not verdict or verdict.difference is None:
         return record
     note = joined(record.note, _warning(record, verdict) if verdict.layers is not None else None)
     return replace(record, cpu_difference=verdict.difference, mismatch=verdict.layers is not None, note=note)
 
 
-def _judge(job: _Job, report: Reporter) -> _Verdict | None:
+def _judge(job: _Job, report: Reporter) -> _Verdict:
     model, pipeline, precision = load_model(job.files), job.pipeline, PRECISIONS[job.precision]
     session, expected, start = Session(model.serialised()), list[Detections](), time.monotonic()
     detector = CpuDetector(lambda batch: session.run({INPUT: batch}), pipeline)
@@ -85,9 +87,7 @@ def _judge(job: _Job, report: Reporter) -> _Verdict | None:
             expected += detector.detect([read_image(file)])
     with np.errstate(all="ignore"):
         difference = TASKS[pipeline.task].difference(expected, job.found, pipeline.thresholds)
-    if difference is None:
-        return None
-    if difference <= precision.tolerance:
+    if difference is None or difference <= precision.tolerance:
         return _Verdict(difference)
     indexed = GraphIndex(model.graph)
     largest = peaks(indexed, input_batches(job.images[: len(expected)], pipeline.preprocess, pipeline.batch))

@@ -56,7 +56,7 @@ def _export(experiment: Experiment, folder: Path, deepstream: bool) -> None:
     model = check_model(experiment.models[0])
     preparer = GraphPreparer(experiment)
     preparer.check(model)
-    model.settle(experiment.postprocess, DISPLAY)
+    model.settle(experiment.postprocess, DISPLAY)  # A wrong key need not wait for the GPU.
     if deepstream and not isinstance(model.head, Head):
         raise InputError(f"{model.files.path}: DeepStream-Yolo's output is only for Darknet cfgs")
     platforms = find_platforms(["tensorrt"])

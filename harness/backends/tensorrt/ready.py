@@ -14,6 +14,7 @@ from harness.backends.tensorrt.library import Library
 from harness.cuda.device import open_gpu
 from harness.cuda.streams import lasting_stream
 from harness.models.engine import Port, Wiring
+from harness.models.inputs import has_channels_last, side_input
 from harness.support.arrays import Floats
 from harness.support.errors import HarnessError, InputError
 from harness.tasks.preprocess import Size, stored_input
@@ -54,7 +55,7 @@ class ExaminedEngine:
                 "an engine with an implicit batch must be built again from ONNX"
             )
         self._image, dims = images[0], images[0].shape[1:]
-        self._channels_last = dims[0] not in (1, 3) and dims[2] in (1, 3)
+        self._channels_last = has_channels_last(dims)
         self.channels = dims[2 if self._channels_last else 0]
         if self.channels not in (1, 3) or self._image.dtype not in _IMAGE_TYPES:
             raise InputError(
@@ -118,10 +119,5 @@ class ExaminedEngine:
 
 
 def _side_input(port: Port, size: Size) -> tuple[Port, tuple[int, ...]]:
-    """Feed it with what it is for an image that fills the network."""
-    if port.name == "orig_target_sizes":
-        return port._replace(shape=(2,)), tuple(size)
-    if port.name == "pixel_mask" and len(port.shape) == 3:
-        sides = zip(port.shape[1:], (size.height, size.width), strict=True)
-        return port._replace(shape=tuple(own if own > 0 else side for own, side in sides)), (1,)
-    raise InputError(f"its input '{port.name}' is not an image, a pixel_mask or orig_target_sizes")
+    shape, values = side_input(port.name, port.shape[1:], size)
+    return port._replace(shape=shape), values

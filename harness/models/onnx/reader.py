@@ -21,6 +21,7 @@ from harness.graph.folding import StaticGraph
 from harness.graph.names import INPUT
 from harness.graph.operators import QDQ
 from harness.graph.shapes import SIDES
+from harness.models.inputs import MASK, has_channels_last, side_input
 from harness.models.onnx.nms_plugins import take_off_plugin
 from harness.models.onnx.quantised import Quantisers, refusal, refuse_integer_operators
 from harness.support.errors import InputError
@@ -75,7 +76,7 @@ class Export:
         require_within("it is exported for a batch of", self.batch or 1, MAX_BATCH, "images")
         self.input_name = self._image.name
         self.raw_pixels = self._image.type.tensor_type.elem_type == TensorProto.UINT8
-        self._channels_last = dims[0] not in (1, 3) and dims[2] in (1, 3)
+        self._channels_last = has_channels_last(dims)
         channels, self.height, self.width = (dims[2], *dims[:2]) if self._channels_last else dims
         self.channels = channels or 3
         if self.channels not in (1, 3):
@@ -217,16 +218,10 @@ def _array(tensor: TensorProto) -> NDArray[Any]:
 
 def _side_input(graph: StaticGraph, item: onnx.ValueInfoProto, size: Size) -> str:
     """Feed an input beside the image with what it is for an image that fills the network."""
-    kind, dims = item.type.tensor_type.elem_type, _dims(item)
-    if item.name == "orig_target_sizes":
-        values = np.array([size])
-    elif item.name == "pixel_mask" and len(dims) == 3:
-        sides = dims[1] or size.height, dims[2] or size.width
-        require_sides(sides, "its pixel_mask")
-        graph.require_room(math.prod(sides))
-        values = np.ones((1, *sides), np.uint8)
-    else:
-        raise InputError(f"its input '{item.name}' is not an image, a pixel_mask or orig_target_sizes")
+    kind, (shape, repeated) = item.type.tensor_type.elem_type, side_input(item.name, _dims(item)[1:], size)
+    require_sides(shape, f"its {item.name}")
+    graph.require_room(math.prod(shape))
+    values = np.broadcast_to(repeated, (1, *shape))
     if kind not in helper.get_all_tensor_dtypes():
         raise InputError(f"its input '{item.name}' has the unknown type {kind}")
     single = graph.constant(
@@ -244,7 +239,7 @@ def _free_side_input(graph: StaticGraph, item: onnx.ValueInfoProto) -> str:
     def sizes(*axes: int) -> str:
         return graph.add("Gather", shape, graph.integers(axes))
 
-    if item.name == "pixel_mask":
+    if item.name == MASK:
         fixed = [graph.integers([side]) if side else sizes(2 + n) for n, side in enumerate(_dims(item)[1:])]
         values, tail = graph.constant(1, np.int32), fixed
     else:

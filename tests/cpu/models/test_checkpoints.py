@@ -6,6 +6,7 @@ from importlib.util import find_spec
 
 import numpy as np
 import PIL.Image
+import polars as pl
 import pytest
 
 import harness
@@ -13,6 +14,7 @@ from harness import InputError
 from harness.data.scenes import draw_scene
 from harness.experiment.loading import load_experiment
 from harness.planning.inputs import check_model
+from harness.results.store import DETECTIONS, trial_folder
 from tests.support import cli, small_experiment
 
 MODULE = """
@@ -96,16 +98,22 @@ def test_an_ultralytics_checkpoint_detects_as_ultralytics_does(architecture, sce
     assert outline["classes"] == 80 and len(list(empty_cache.glob("checkpoints/*"))) == 1
 
 
-def test_trained_weights_detect_as_in_ultralytics(shared, tmp_path):
+@pytest.fixture
+def people(shared, tmp_path):
     """The pose model's backbone and box head make a detector of people."""
-    ultralytics, image = needs("ultralytics"), shared / "coco/val2017/000000000139.jpg"
+    ultralytics = needs("ultralytics")
     model = ultralytics.YOLO("yolo11n.yaml")
     model.model = ultralytics.nn.tasks.DetectionModel("yolo11n.yaml", nc=1, verbose=False)
     model.model.load(ultralytics.YOLO(shared / "models/modern/yolo11n-pose.pt").model)
     model.save(path := tmp_path / "people.pt")
-    boxes = ultralytics.YOLO(path).predict(image, conf=0.05, iou=0.45, rect=False)[0].boxes
+    return path
+
+
+def test_trained_weights_detect_as_in_ultralytics(shared, people):
+    image = shared / "coco/val2017/000000000139.jpg"
+    boxes = needs("ultralytics").YOLO(people).predict(image, conf=0.05, iou=0.45, rect=False)[0].boxes
     assert_same(
-        detected(path, image, "--score", 0.05), boxes.cls, boxes.conf, boxes.xyxy.numpy(), (640, 426), 1
+        detected(people, image, "--score", 0.05), boxes.cls, boxes.conf, boxes.xyxy.numpy(), (640, 426), 1
     )
 
 
@@ -159,6 +167,51 @@ def test_a_transformers_folder_detects_as_transformers_does(family, scene, tmp_p
     checked = check_model(load_experiment({"models": tmp_path / "model.v2"}).models[0])
     assert (checked.entry.label, checked.names, checked.note) == ("model.v2", tuple("abc"), None)
     assert checked.params == model.num_parameters()
+
+
+def detected_at_own_shape(entry, images, score, folder):
+    """Return the rows of the last image."""
+    sizes = [PIL.Image.open(path).size for path in images]
+    records = [
+        {"id": n, "file_name": str(x), "width": w, "height": h}
+        for n, (x, (w, h)) in enumerate(zip(images, sizes, strict=True))
+    ]
+    box = {"id": 1, "image_id": 0, "category_id": 0, "bbox": [0, 0, 9, 9], "area": 81, "iscrowd": 0}
+    truth = {
+        "images": records,
+        "annotations": [box],
+        "categories": [{"id": n, "name": x} for n, x in enumerate("abc")],
+    }
+    (folder / "truth.json").write_text(json.dumps(truth))
+    experiment = small_experiment(
+        models=[{**entry, "preprocess": {"own_shape": True}}],
+        dataset={"annotations": folder / "truth.json", "images": images[0].parent},
+        postprocess={"score": score, "iou": 0.45},
+    )
+    (trial,) = harness.run(experiment, folder / "out", report=False)["trial"]
+    found = pl.read_parquet(trial_folder(folder / "out", trial) / DETECTIONS).filter(image_id=len(images) - 1)
+    return found.select("category_id", "score", "x", "y", "width", "height").to_numpy()
+
+
+def test_own_shapes_are_those_of_ultralytics(shared, people, tmp_path):
+    images = sorted((shared / "coco/val2017").iterdir())[2::-1]
+    result = needs("ultralytics").YOLO(people).predict(images[-1], conf=0.05, iou=0.45, rect=True)[0]
+    ours, boxes = (
+        detected_at_own_shape({"path": people, "category_ids": [0]}, images, 0.05, tmp_path),
+        result.boxes,
+    )
+    assert_same(ours, boxes.cls, boxes.conf, boxes.xyxy.numpy(), result.orig_shape[::-1], 1)
+
+
+def test_a_module_that_reads_its_size_in_python_cannot_have_own_shapes(scene, tmp_path):
+    needs("torch")
+    text = MODULE.replace('{"reg"', 'levels[0].flatten(2) * int(x.shape[3])  # {"reg"')
+    (tmp_path / "nets.py").write_text(text)
+    (tmp_path / "bias.txt").write_text("0")
+    layout = {"boxes": [0, 0], "scores": [0, 4], "transposed": True, "activation": "sigmoid"}
+    entry = {"module": f"{tmp_path}/nets.py:build", "size": 64, "layout": layout}
+    with pytest.raises(InputError, match="right only at the size that it was traced at"):
+        detected_at_own_shape(entry, [scene], 0.1, tmp_path)
 
 
 def test_a_module_is_exported_again_when_what_it_reads_changes(tmp_path):

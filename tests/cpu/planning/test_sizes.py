@@ -1,17 +1,14 @@
 """Profiles over height and width, and images at their own shape, against one static engine for each size."""
 
-import json
 import re
 
 import numpy as np
-import PIL.Image
 import polars as pl
 import pytest
 
 import harness
 from harness.backends.base import Platform
 from harness.backends.engine_cache import stored_graph
-from harness.data.scenes import scene_files
 from harness.experiment.loading import load_experiment
 from harness.graph.index import GraphIndex
 from harness.graph.shapes import fix_sides
@@ -24,26 +21,22 @@ from harness.results.store import DETECTIONS, trial_folder
 from harness.results.trials import Results
 from harness.tasks.preprocess import Size
 from harness.tasks.sizes import OwnShape, SizeRange
-from tests.any_size import dynamic_yolov8, person_detector, pooled_queries
+from tests.any_size import (
+    IDS,
+    MODELS,
+    QUERIES,
+    RANGE,
+    SHAPES,
+    dynamic_yolov8,
+    images_of_many_shapes,
+    person_detector,
+    pooled_queries,
+)
 from tests.exported_heads import detector
 from tests.onnx_models import parse, save
 from tests.support import SSD_FILES, every_layer_cfg, run_graph, scenes_for_calibration, small_experiment
 
-RANGE = {"min": 1, "opt": 2, "max": 2, "min_size": 64, "opt_size": 128, "max_size": "224x160"}
 NAME = "1/2/2 at 64x64/128x128/224x160"
-QUERIES = {"boxes": ["pred_boxes", 0], "scores": ["logits", 0], "activation": "sigmoid", "nms": False}
-QUERIES |= {"box_format": "centre", "preprocess": {"resize": "stretch"}}
-IDS = {"category_ids": [1, 2, 3]}
-MODELS = {
-    "darknet": lambda folder: {"name": "shapes-tiny"},
-    "yolov8": lambda folder: {"path": save(dynamic_yolov8(), folder), "layout": "yolov8", **IDS},
-    "fractions": lambda folder: {
-        "path": save(pooled_queries(), folder),
-        "layout": {**QUERIES, "normalised": True},
-        **IDS,
-    },
-    "side input": lambda folder: {"path": save(pooled_queries(True), folder), "layout": QUERIES, **IDS},
-}
 
 
 def detections(folder, row):
@@ -129,7 +122,7 @@ def test_what_a_range_cannot_take_is_skipped(tmp_path):
         ({"min_size": 64, "max_size": 128}, "needs opt_size"),
         ({"min": 1, **dict.fromkeys(("min_size", "opt_size", "max_size"), 64)}, "needs opt and max"),
         ({**RANGE, "opt_size": "128x192"}, "but they are 64x64, 128x192 and 224x160"),
-        ({**RANGE, "max_size": 200}, "multiple of 32"),
+        ({**RANGE, "max_size": 208}, "multiples of 32"),
     ],
 )
 def test_a_wrong_range_is_an_error(profile, cause, tmp_path):
@@ -175,20 +168,6 @@ def test_on_tensorrt_the_plugins_are_attached_and_there_is_no_stem(tmp_path):
 )
 def test_the_size_for_an_image(rule, image, size):
     assert rule.size_for(Size(*image)) == size
-
-
-SHAPES = [(256, 128), (128, 256), (256, 256), (256, 128), (256, 192), (128, 256), (256, 128)]
-
-
-def images_of_many_shapes(folder):
-    scenes, records = sorted(scene_files()[1].glob("*.png")), []
-    for index, (width, height) in enumerate(SHAPES):
-        PIL.Image.open(scenes[index]).resize((width, height)).save(folder / f"{index}.png")
-        records.append({"id": index, "file_name": f"{index}.png", "width": width, "height": height})
-    truth = json.loads(scene_files()[0].read_bytes())
-    boxes = [{"id": 1, "image_id": 0, "category_id": 1, "bbox": [5, 5, 40, 40], "area": 1600, "iscrowd": 0}]
-    (folder / "truth.json").write_text(json.dumps({**truth, "images": records, "annotations": boxes}))
-    return {"annotations": folder / "truth.json", "images": folder}
 
 
 @pytest.mark.parametrize("kind", MODELS)

@@ -8,6 +8,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import harness
+from benchmarks.plain_tensorrt import build_plainly
 from harness.models.formats import load_model
 from harness.models.model import ModelFiles
 from harness.support.child import run_in_child
@@ -18,29 +19,6 @@ from tests.onnx_models import HEIGHT, WIDTH, save
 from tests.support import cli, small_experiment
 
 ON_GPU = {"backend": "tensorrt", "plugins": "attached"}
-
-
-def build_plainly(jobs, report):
-    import tensorrt as trt
-
-    logger = trt.Logger()
-    trt.init_libnvinfer_plugins(logger, "")
-    builder = trt.Builder(logger)
-    for path, (graph, half, profiles) in jobs.items():
-        network, config = builder.create_network(1), builder.create_builder_config()
-        parser = trt.OnnxParser(network, logger)
-        assert parser.parse(graph), parser.get_error(0)
-        config.builder_optimization_level = 0
-        config.set_tactic_sources(0)
-        source = network.get_input(0)
-        if half:
-            config.set_flag(trt.BuilderFlag.FP16)
-            source.dtype = network.get_output(0).dtype = trt.float16
-        for batches in profiles:
-            profile = builder.create_optimization_profile()
-            profile.set_shape(source.name, *((batch, *tuple(source.shape)[1:]) for batch in batches))
-            config.add_optimization_profile(profile)
-        path.write_bytes(builder.build_serialized_network(network, config))
 
 
 def with_pixel_input(model):

@@ -1,11 +1,15 @@
 """TensorRT-RTX builds real engines with no GPU, by the strongly typed path that TensorRT 10 and 11 take."""
 
+from dataclasses import replace
+
 import pytest
 
 from harness import HarnessError
 from harness.backends.base import BuildOptions, EngineSpec, Platform, Profile
+from harness.backends.engine_cache import engine_source
 from harness.backends.table import load_runtime
 from harness.data.calibration import find_calibration_images
+from harness.experiment.loading import load_experiment
 from harness.models import zoo
 from harness.models.formats import load_model
 from harness.models.model import ModelFiles
@@ -14,11 +18,14 @@ from harness.passes.int8.from_file import with_own_scales
 from harness.passes.int8.quantise import Int8Options, quantise
 from harness.passes.optimise import Optimisations, Optimiser
 from harness.passes.precisions import graph_at_precision
+from harness.planning.hardware import Hardware
+from harness.planning.plan import Planner
 from harness.tasks.boxes.head import Thresholds
+from tests.any_size import MODELS, RANGE
 from tests.exported_heads import detector
 from tests.onnx_models import save, tiny_end2end
 from tests.quantised_exports import small_yolo, trained_with_qdq
-from tests.support import MODERN_AP, SSD_FILES, every_layer_cfg, scenes_for_calibration
+from tests.support import MODERN_AP, SSD_FILES, every_layer_cfg, scenes_for_calibration, small_experiment
 
 pytest.importorskip("tensorrt_rtx", reason="needs TensorRT-RTX")
 PLATFORM = Platform("tensorrt-rtx", "cuda_events", "none", {"compute_capability": "8.9"}, True)
@@ -80,6 +87,17 @@ def test_the_zoos_other_formats_build(name, coco):
 )
 def test_each_ssd_family_builds(path):
     assert engine_size(ModelFiles(path), "fp16", Profile(1, 2, 4)) > 5000
+
+
+@pytest.mark.parametrize("graph", ["optimised", "exported"])
+@pytest.mark.parametrize("kind", MODELS)
+def test_a_range_of_sizes_builds(kind, graph, tmp_path):
+    sweep = {"backend": "tensorrt-rtx", "precision": "fp16", "graph": graph, "size": 64, "profile": RANGE}
+    platform = replace(PLATFORM, details={**PLATFORM.details, "tensorrt-rtx": "1.7"})
+    planner = Planner(load_experiment(small_experiment(models=[MODELS[kind](tmp_path)], sweep=sweep)))
+    (trial,) = planner.plan(Hardware({"tensorrt-rtx": platform}, None, [])).trials
+    source = engine_source(trial.files, trial.engine)
+    assert trial.engine.sizes and len(load_runtime("tensorrt-rtx").build(source, trial.engine)) > 5000
 
 
 def test_an_export_that_was_made_batchable_builds(tmp_path):
