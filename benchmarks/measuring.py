@@ -30,6 +30,7 @@ from harness.support.console import Reporter
 from harness.support.files import write_json
 from harness.tasks.preprocess import tensor_from_image
 
+LAUNCHES = 4000
 KNOWN_MS = (0.5, 2.0, 10.0)
 
 
@@ -94,7 +95,7 @@ def main() -> None:
 
     repeats = [run() for _ in range(5)]
     pixels = tensor_from_image(read_image(file), trial.pipeline.preprocess)
-    bare = run_in_child(bare_loop, (engine.path, trial.engine.embedded.host, pixels))
+    bare = run_in_child(bare_loop, (engine.path, trial.engine.embedded.host, pixels, LAUNCHES))
     known = dict(zip(KNOWN_MS, run_in_child(known_kernels, (trial.pipeline, file)), strict=True))
     with busy_neighbour():
         shared = run()

@@ -13,8 +13,6 @@ from harness.backends.base import HostName
 from harness.support.arrays import Floats
 from harness.support.console import Reporter
 
-LAUNCHES = 4000
-
 
 def build_plainly(jobs: Mapping[Path, tuple[bytes, bool, Sequence[Sequence[int]]]], report: Reporter) -> None:
     """Each engine has its graph, whether it is FP16, and the batches of its profiles. It needs 8.6 or 10."""
@@ -41,7 +39,7 @@ def build_plainly(jobs: Mapping[Path, tuple[bytes, bool, Sequence[Sequence[int]]
         path.write_bytes(builder.build_serialized_network(network, config))
 
 
-def bare_loop(job: tuple[Path, HostName | None, Floats], report: Reporter) -> dict[str, float]:
+def bare_loop(job: tuple[Path, HostName | None, Floats, int], report: Reporter) -> dict[str, float]:
     """Return the milliseconds of one of many launches: by the host's clock, and between events."""
     from cuda.bindings import driver
 
@@ -49,7 +47,7 @@ def bare_loop(job: tuple[Path, HostName | None, Floats], report: Reporter) -> di
     from harness.backends.tensorrt.ready import load_plugins
     from harness.cuda.device import call
 
-    path, host, image = job
+    path, host, image, launches = job
     library = Library("tensorrt")
     load_plugins(library, (), host)
     runtime = library.trt.Runtime(library.logger)
@@ -69,11 +67,11 @@ def bare_loop(job: tuple[Path, HostName | None, Floats], report: Reporter) -> di
     graph = call(driver.cuGraphInstantiate, call(driver.cuStreamEndCapture, stream), 0)
     for _ in ("warm-up", "timed"):
         start = time.perf_counter()
-        for _ in range(LAUNCHES):
+        for _ in range(launches):
             driver.cuGraphLaunch(graph, stream)
         call(driver.cuStreamSynchronize, stream)
-    mean = (time.perf_counter() - start) * 1000 / LAUNCHES
-    events = [call(driver.cuEventCreate, 0) for _ in range(LAUNCHES)]
+    mean = (time.perf_counter() - start) * 1000 / launches
+    events = [call(driver.cuEventCreate, 0) for _ in range(launches)]
     for event in events:
         driver.cuGraphLaunch(graph, stream)
         driver.cuEventRecord(event, stream)

@@ -20,13 +20,14 @@ from harness.support.child import run_in_child
 from harness.support.files import write_json
 from harness.tasks.preprocess import tensor_from_image
 
+LAUNCHES = 1000
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path, help="an ONNX export for one size and a batch of 1")
     parser.add_argument("annotations", type=Path)
     parser.add_argument("images", type=Path)
-    parser.add_argument("--engine", type=Path, help="keeps the engine for a later run")
     parser.add_argument("--out", type=Path, default=Path("results/reference/ready_engine.json"))
     options = parser.parse_args()
 
@@ -34,9 +35,8 @@ def main() -> None:
     pixels = tensor_from_image(read_image(image_file(min(options.images.iterdir()))), preprocess)
     dataset = {"annotations": options.annotations, "images": options.images, "decoder": "cpu"}
     with tempfile.TemporaryDirectory() as name:
-        plain, headed = options.engine or Path(name) / "plain.engine", Path(name) / "header.engine"
-        if not plain.exists():
-            run_in_child(build_plainly, {plain: (options.model.read_bytes(), False, ())})
+        plain, headed = Path(name) / "plain.engine", Path(name) / "header.engine"
+        run_in_child(build_plainly, {plain: (options.model.read_bytes(), False, ())})
         header = json.dumps({"task": "detect", "batch": 1, "imgsz": preprocess.shape[1:]}).encode()
         headed.write_bytes(len(header).to_bytes(4, "little") + header + plain.read_bytes())
         on_cpu = {"models": [options.model], "sweep": {"backend": "onnxruntime"}, "timing": {"samples": 1}}
@@ -48,7 +48,7 @@ def main() -> None:
             "sweep": {"backend": "tensorrt", "plugins": "attached"},
         }
         rows = harness.run(on_gpu, Path(name) / "gpu", report=False)
-        bare = run_in_child(bare_loop, (plain, None, pixels))
+        bare = run_in_child(bare_loop, (plain, None, pixels, LAUNCHES))
 
     engines = rows.select("model", "ap", "network_ms", "latency_p50_ms", "disturbed").to_dicts()
     platform = probe("tensorrt")

@@ -154,6 +154,10 @@ class StaticGraph:
         if operator in ("Shape", "Size") and (shape := self.known_shape(inputs[0])) is not None:
             part = shape[attributes.get("start", 0) : attributes.get("end")]
             return [self.constant(part if operator == "Shape" else math.prod(shape), np.int64)]
+        if operator == "Shape" and attributes:  # TensorRT 8.6 ignores `start` and `end`.
+            bounds = attributes.get("start", 0), attributes.get("end", MAX_RANK)
+            whole = self.add("Shape", inputs[0])
+            return self.apply("Slice", [whole, *(self.integers([x]) for x in bounds)], {}, outputs)
         self._check_size(max(len(inputs), len(outputs)), attributes)
         names = tuple(name if self._is_free(name) else self._name(operator) for name in outputs)
         node = Node(operator, tuple(inputs), names, attributes, self.scope, self._name(operator))

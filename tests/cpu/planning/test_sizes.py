@@ -74,6 +74,12 @@ def test_every_darknet_layer_suits_any_size(tmp_path):
     assert [*GraphIndex(free).multiply_adds.values()] == [*GraphIndex(static).multiply_adds.values()]
 
 
+def test_no_part_of_a_shape_is_asked_for_in_the_way_that_tensorrt_8_ignores(tmp_path):
+    files = ModelFiles(save(dynamic_yolov8(), tmp_path), size=Size(64, 64), layout="yolov8", free_size=True)
+    shapes = [node for node in load_model(files).graph.graph.node if node.op_type == "Shape"]
+    assert shapes and not any(node.attribute for node in shapes)
+
+
 def test_pools_suit_odd_and_even_sides(tmp_path):
     layers = "[maxpool] size=2 stride=2 [conv] filters=7 activation=linear [yolo] anchors=9,7 classes=2"
     (cfg := tmp_path / "net.cfg").write_text("\n".join(f"[net] width=8 height=8 channels=3 {layers}".split()))
