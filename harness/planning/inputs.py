@@ -121,13 +121,6 @@ class CheckedModel:
     def reason_to_skip(self, trial: Trial, platform: Platform | None) -> str | None:
         if self.engine and (reason := engine_sweep.reason_to_skip(self.engine, trial)):
             return reason
-        own_shape = self.entry.preprocess.own_shape
-        if trial.sizes and not own_shape and not trial.sizes.holds(self.size):
-            return (
-                f"size {self.size} is outside the profile's range of {trial.sizes.min} to {trial.sizes.max}"
-            )
-        if (trial.sizes or own_shape) and trial.plugins == "engine":
-            return "plugins inside an engine are compiled for one input size; use `plugins: attached`"
         batch = self.own_nms.batch if self.own_nms and self.runs_own_nms(trial) else None
         if batch and {trial.range.min, trial.range.max} != {batch}:
             return (
@@ -135,7 +128,7 @@ class CheckedModel:
             )
         if platform and not platform.has_nms and self.has_varying_shapes(trial):
             return f"{trial.backend} cannot run the file's NonMaxSuppression"
-        return reason_to_skip(trial, platform, self.entry.calibration_table is not None)
+        return reason_to_skip(trial, platform, self.entry.calibration_table is not None, self.size)
 
     def threshold_note(self, thresholds: Thresholds) -> str | None:
         if not (

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 from harness.data.dataset import Dataset
 from harness.data.images import image_sizes
@@ -40,12 +39,11 @@ class Sizing:
 
 
 class SizePlanner:
-    _dataset: Dataset
-
     def __init__(self, profiles: Sequence[ProfileEntry]) -> None:
         self._ranges = [x.sizes for x in profiles if isinstance(x, ProfileRange) and x.sizes]
         self._models: dict[str, Resizable | str] = {}
         """By name, each with a free size, or else why it has none."""
+        self._images: list[Size] = []
 
     def check(self, model: CheckedModel) -> None:
         """A model that runs at one size only is skipped in a range. One that has a wrong size is an error."""
@@ -64,20 +62,17 @@ class SizePlanner:
             if own_shape:
                 free.own_shape(model)
 
-    @cached_property
-    def _images(self) -> list[Size]:
-        return [Size(*size) for size in image_sizes(self._dataset.files)]
-
     def sizing(self, model: CheckedModel, trial: Trial, dataset: Dataset) -> Sizing:
-        self._dataset, sizes, rule, note = dataset, trial.sizes, None, None
-        if not (sizes or model.entry.preprocess.own_shape):
+        sizes, rule, note = trial.sizes, None, None
+        if not (sizes or trial.own_shape):
             return Sizing(model, model)
         if isinstance(free := self._models[model.entry.label], str):
             return Sizing(model, model, reason_to_skip=free)
-        if model.entry.preprocess.own_shape:
+        if trial.own_shape:
+            self._images = self._images or [Size(*size) for size in image_sizes(dataset.files)]
             rule = replace(free.own_shape(model), within=sizes)
             seen = range_of(shapes := list(map(rule.size_for, self._images)))
-            model, sizes = free.at(seen.opt), sizes or seen
+            model, sizes = replace(free.at(seen.opt), note=model.note), sizes or seen
             note = (
                 f"{model.entry.label}: the images have {len(set(shapes))} shapes between {seen.min} and "
                 f"{seen.max}, and the times are for the median one, {seen.opt}."

@@ -25,6 +25,7 @@ class Trial(SimpleNamespace):
     """`static`, `dynamic` or `min/opt/max`, perhaps with sizes."""
     range: Profile
     sizes: SizeRange | None
+    own_shape: bool
     swept: tuple[str, ...]
     """The fields among `LABELLED` that have several values."""
 
@@ -67,12 +68,14 @@ def expand(
         swept = tuple(field for field in LABELLED if len(lists[field]) > 1)
         grid = any(axis.field in swept for axis in axes_of("postprocess"))
         ranged = any(isinstance(x, ProfileRange) and x.sizes for x in lists["profile"])
-        own_shape = model.preprocess.own_shape
+        own_shape = bool(model.preprocess.own_shape)
         attached = grid or ranged or own_shape
         for values in product(*lists.values()):
-            trial = Trial(model=model.label, swept=swept, **dict(zip(lists, values, strict=True)))
+            trial = Trial(
+                model=model.label, swept=swept, own_shape=own_shape, **dict(zip(lists, values, strict=True))
+            )
             trial.backend = platforms["auto"].backend if trial.backend == "auto" else trial.backend
-            _settle_profile(trial, max(lists["batch"]), bool(own_shape))
+            _settle_profile(trial, max(lists["batch"]))
             if trial.plugins == "auto":
                 trial.plugins = auto if BACKENDS[trial.backend].holds_plugins and not attached else "attached"
             for axis in AXES:
@@ -84,7 +87,7 @@ def expand(
     return list(trials.values())
 
 
-def _settle_profile(trial: Trial, largest: int, own_shape: bool) -> None:
+def _settle_profile(trial: Trial, largest: int) -> None:
     """Replace the experiment's entry with its name and its ranges."""
     entry: ProfileEntry = vars(trial)["profile"]
     static = Profile(trial.batch, trial.batch, trial.batch)
@@ -94,15 +97,23 @@ def _settle_profile(trial: Trial, largest: int, own_shape: bool) -> None:
     else:
         name, trial.sizes = entry, None
         trial.range = static if entry == "static" else Profile(1, largest, largest)
-    if sizes := trial.sizes or ("own shapes" if own_shape else None):
+    if sizes := trial.sizes or ("own shapes" if trial.own_shape else None):
         name = str(sizes) if name in ("", "static") else f"{name} at {sizes}"
     trial.profile = name
 
 
-def reason_to_skip(trial: Trial, platform: Platform | None, has_table: bool = False) -> str | None:
+def reason_to_skip(
+    trial: Trial, platform: Platform | None, has_table: bool = False, size: Size | None = None
+) -> str | None:
+    """`size` is the model's, if that is known."""
     backend, precision = BACKENDS[trial.backend], PRECISIONS[trial.precision]
     if not trial.range.min <= trial.batch <= trial.range.max:
         return f"batch {trial.batch} is outside the profile's range of {trial.range.min} to {trial.range.max}"
+    size = None if trial.own_shape else size or trial.size
+    if trial.sizes and size and not trial.sizes.holds(size):
+        return f"size {size} is outside the profile's range of {trial.sizes.min} to {trial.sizes.max}"
+    if (trial.sizes or trial.own_shape) and trial.plugins == "engine":
+        return "plugins inside an engine are compiled for one input size; use `plugins: attached`"
     if trial.plugins == "engine" and not backend.holds_plugins:
         return f"{trial.backend} cannot hold plugins in its engines; use `plugins: attached`"
     if precision.needs_tf32 and platform and not platform.has_tf32:

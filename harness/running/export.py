@@ -62,7 +62,7 @@ def _export(experiment: Experiment, folder: Path, deepstream: bool) -> None:
     platforms = find_platforms(["tensorrt"])
     fixed = {model.entry.label: model.fixed_values(experiment.sweep)}
     platform, trial = platforms["tensorrt"], expand(experiment, platforms, "engine", fixed)[0]
-    if trial.sizes or model.entry.preprocess.own_shape:
+    if trial.sizes or trial.own_shape:
         raise InputError(
             "an exported engine holds plugins that are compiled for one input size; give a `size`"
         )

@@ -122,6 +122,12 @@ def test_what_a_range_cannot_take_is_skipped(tmp_path):
     ]
 
 
+def test_a_dry_run_shows_what_a_range_will_skip():
+    sweep = {"size": [64, 256], "profile": RANGE, "plugins": ["attached", "engine"]}
+    previewed = Planner(load_experiment(small_experiment(sweep=sweep)), make=False).preview({})
+    assert [reason and reason.split()[0] for _, reason in previewed] == [None, "plugins", "size", "size"]
+
+
 @pytest.mark.parametrize(
     ("profile", "cause"),
     [

@@ -21,7 +21,7 @@ from harness.passes.precisions import graph_at_precision
 from harness.planning.hardware import Hardware
 from harness.planning.plan import Planner
 from harness.tasks.boxes.head import Thresholds
-from tests.any_size import MODELS, RANGE
+from tests.any_size import MODELS, RANGE, person_detector
 from tests.exported_heads import detector
 from tests.onnx_models import save, tiny_end2end
 from tests.quantised_exports import small_yolo, trained_with_qdq
@@ -90,11 +90,13 @@ def test_each_ssd_family_builds(path):
 
 
 @pytest.mark.parametrize("graph", ["optimised", "exported"])
-@pytest.mark.parametrize("kind", MODELS)
-def test_a_range_of_sizes_builds(kind, graph, tmp_path):
+@pytest.mark.parametrize("kind", [*MODELS, "real"])
+def test_a_range_of_sizes_builds(kind, graph, tmp_path, request):
+    real = kind == "real" and person_detector(request.getfixturevalue("shared"), tmp_path)
+    entry = {"path": real, "category_ids": [1]} if real else MODELS[kind](tmp_path)
     sweep = {"backend": "tensorrt-rtx", "precision": "fp16", "graph": graph, "size": 64, "profile": RANGE}
     platform = replace(PLATFORM, details={**PLATFORM.details, "tensorrt-rtx": "1.7"})
-    planner = Planner(load_experiment(small_experiment(models=[MODELS[kind](tmp_path)], sweep=sweep)))
+    planner = Planner(load_experiment(small_experiment(models=[entry], sweep=sweep)))
     (trial,) = planner.plan(Hardware({"tensorrt-rtx": platform}, None, [])).trials
     source = engine_source(trial.files, trial.engine)
     assert trial.engine.sizes and len(load_runtime("tensorrt-rtx").build(source, trial.engine)) > 5000
