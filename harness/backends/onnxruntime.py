@@ -1,8 +1,6 @@
 """ONNX Runtime on the CPU."""
 
 import re
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import perf_counter
@@ -23,6 +21,8 @@ _FUSED = re.compile("(?:InsertedPrecisionFreeCast_)?(.*?)(?:_bn|_mul)?_nchwc")
 
 
 class OnnxRuntime(Runtime):
+    _last: tuple[bytes, Session] | None = None
+
     def probe(self) -> Platform:
         details = {
             "onnxruntime": onnxruntime.__version__,
@@ -37,10 +37,10 @@ class OnnxRuntime(Runtime):
         return graph
 
     def open(self, engine: bytes, spec: EngineSpec, pipeline: Pipeline) -> CpuDetector:
-        return SessionDetector(engine, pipeline)
-
-    def opener(self, engine: bytes, spec: EngineSpec) -> Callable[[Pipeline], CpuDetector]:
-        return partial(SessionDetector, engine, session=Session(engine, timed=True))
+        """The detectors of one engine, for its thresholds and sizes, share a session."""
+        if not self._last or self._last[0] is not engine:
+            self._last = engine, Session(engine, timed=True)
+        return SessionDetector(engine, pipeline, self._last[1])
 
 
 class SessionDetector(CpuDetector):

@@ -47,6 +47,9 @@ def _method(value: object) -> object:
 MethodEntry = Annotated[Literal[Method, "tensorrt"], BeforeValidator(_method)]
 
 
+PROFILE_KEYS = [[f"{key}{end}" for key in ("min", "opt", "max")] for end in ("", "_size")]
+
+
 class ProfileRange(Settings):
     """It has three batches, three sizes, or both."""
 
@@ -69,8 +72,7 @@ class ProfileRange(Settings):
     @model_validator(mode="after")
     def _ordered(self) -> "ProfileRange":
         given = {key for key, value in self if value is not None}
-        groups = [[f"{key}{end}" for key in ("min", "opt", "max")] for end in ("", "_size")]
-        for keys in [keys for keys in groups if given.intersection(keys)] or groups:
+        for keys in [keys for keys in PROFILE_KEYS if given.intersection(keys)] or PROFILE_KEYS:
             if missing := [key for key in keys if key not in given]:
                 raise ValueError(f"needs {' and '.join(missing)}")
         if (batches := self.batches) and not batches.min <= batches.opt <= batches.max:

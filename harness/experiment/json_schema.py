@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from harness.experiment.axes import PROFILE_KEYS
 from harness.experiment.schema import SHIPPED, Experiment
 from harness.models import zoo
 from harness.passes.precisions import SPELLINGS
@@ -73,6 +74,7 @@ def experiment_schema() -> Schema:
     definitions = {name: _mapping(schema) for name, schema in strict.pop("$defs").items()}
     for name, others in _SHORTHANDS.items():
         definitions[name] = {"anyOf": [*others, definitions[name]]}
+    definitions["ProfileRange"]["anyOf"] = [{"required": keys} for keys in PROFILE_KEYS]
     head = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "A harness experiment"}
     return {**head, **_mapping(strict), "$defs": definitions}
 
