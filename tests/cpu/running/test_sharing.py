@@ -120,9 +120,9 @@ def test_a_grid_holds_one_detector_at_a_time_and_gives_each_trial_its_own_times(
     first, opened, alive = plan.trials[0], weakref.WeakSet(), []
 
     class Marked(SessionDetector):
-        def __init__(self, engine, pipeline):
+        def __init__(self, engine, pipeline, session):
             alive.append(len(opened))
-            super().__init__(engine, pipeline)
+            super().__init__(engine, pipeline, session)
             opened.add(self)
             self.mark = pipeline.thresholds.score
 
