@@ -117,7 +117,7 @@ def from_model(name: str, folder: Path) -> Input:
             replace(lifted.head, packed=True), [np.array(x, "f2", order="C") for x in packed]
         ),
     }
-    every = (table_candidates(x, head, Thresholds(-1)) for x in zip(*raw, strict=True))
+    every = (table_candidates(x, head, Thresholds(-1))[0] for x in zip(*raw, strict=True))
     boxes, scores = zip(
         *((x.boxes[:: head.classes].copy(), x.scores.reshape(head.boxes, -1)) for x in every), strict=True
     )

@@ -29,8 +29,9 @@ from harness.support.child import run_in_child
 from harness.support.console import Reporter
 from harness.support.files import write_json
 from harness.support.machine import cpu_name, usable_cores
+from harness.tasks.boxes.evaluation import rows_from_table, table_from_detections
+from harness.tasks.boxes.matching import match
 from harness.tasks.boxes.scores import scores_from_matches
-from harness.tasks.table import TASKS
 
 BATCH = 32
 
@@ -58,15 +59,17 @@ def write_repeated(source: Path, count: int, target: Path) -> None:
 
 
 def with_harness(job: Job, report: Reporter) -> dict[str, float]:
-    trial, task = job.trial, TASKS[job.trial.pipeline.task]
+    trial = job.trial
     detector = load_runtime("tensorrt").open(job.engine.read_bytes(), trial.engine, trial.pipeline)
     start = perf_counter()
     dataset = load_dataset(job.annotations, job.images)
     checked = perf_counter()
     found = [batch for (batch,) in detector.detect_files(dataset.files, [trial.pipeline])]
-    detections = task.tabulate(found, trial.categories, 0)
+    detections = table_from_detections(found, trial.categories, 0)
     detected = perf_counter()
-    ap = scores_from_matches(task.matcher(dataset.annotations)(detections))["ap"]
+    ap = scores_from_matches(match(dataset.annotations, rows_from_table(dataset.annotations, detections)))[
+        "ap"
+    ]
     end = perf_counter()
     seconds = {
         "total_s": end - start,

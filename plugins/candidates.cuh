@@ -3,7 +3,7 @@
 // A candidate is a key that is unique and orders it, so the order of arrival does not matter.
 // The host sets BOXES, CLASSES, MAX_DETECTIONS, SCORE_THRESHOLD, MULTI_LABEL and CLASS_MAJOR.
 #pragma once
-#include "buffers.cuh"
+#include "sums.cuh"
 
 using Key = unsigned long long;
 
@@ -57,14 +57,6 @@ __device__ inline bool passes(float score) { return score > SCORE_THRESHOLD && i
 
 __device__ inline bool is_finite(float4 box) {
     return isfinite(box.x) && isfinite(box.y) && isfinite(box.z) && isfinite(box.w);
-}
-
-__device__ inline unsigned warp_prefix_sum(unsigned value) {
-    for (int step = 1; step < WARP; step *= 2) {
-        const unsigned earlier = __shfl_up_sync(ALL_LANES, value, step);
-        if (threadIdx.x % WARP >= step) value += earlier;
-    }
-    return value;
 }
 
 // A whole warp calls this. Each thread adds key_at(i) for the bits i of `passing`, with one atomic in all.

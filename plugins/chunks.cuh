@@ -32,16 +32,6 @@ __device__ inline Pending all_pending(Key* keys, unsigned stored, unsigned count
     return {keys, stored, count, score_bits(__uint_as_float(0x7f800000u))};
 }
 
-// A whole block calls this, with a barrier between one call and the next. The sum includes the thread's own.
-__device__ inline unsigned block_prefix_sum(unsigned value) {
-    __shared__ unsigned warp_totals[WARP];
-    const int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
-    const unsigned total = warp_prefix_sum(value);
-    if (lane == WARP - 1) warp_totals[warp] = total;
-    __syncthreads();
-    return total + __shfl_sync(ALL_LANES, warp_prefix_sum(warp_totals[lane]) - warp_totals[lane], warp);
-}
-
 // Return a key with from half of `most` to `most` pending keys at or above it. There must be more than that.
 // One histogram usually finds it; a crowded bin, as from equal scores, is split by further ones.
 __device__ inline Key find_floor(const Pending& pending, unsigned most) {

@@ -1,7 +1,7 @@
 // LevelDecode: decoding and NMS from the last convolutions of an export. harness/tasks/boxes/levels.py defines the result.
 //
-// The host sets CODING, BINS, CELL_CENTRE, OBJECTNESS, LEAST_LOGIT (no lower one can pass), PACKED for FP16 with
-// the channels last and padded to eights, and SKEW, the place of the first class among its eight.
+// The host sets CODING, BINS, BIN_LIST, CELL_CENTRE, OBJECTNESS, LEAST_LOGIT (no lower one can pass), PACKED for FP16
+// with the channels last and padded to eights, and SKEW, the place of the first class among its eight.
 #include "rounding.cuh"
 #include "select.cuh"
 
@@ -77,13 +77,14 @@ __device__ inline float box_term(const Channels& geometry, int cell, int side) {
     for (int i = 0; i < BINS; ++i) logits[i] = geometry(cell, side * BINS + i);
     if (CODING == ANCHORS) return series_sigmoid(logits[0]) * 2;
     if (BINS == 1) return CODING == GRID && side >= 2 ? series_exp(logits[0]) : logits[0];
+    constexpr float BIN_VALUES[] = {BIN_LIST};
     float peak = logits[0], total = 0, weighted = 0;
 #pragma unroll
     for (int i = 1; i < BINS; ++i) peak = fmaxf(peak, logits[i]);
 #pragma unroll
     for (int i = 0; i < BINS; ++i) {
         const float power = series_exp(logits[i] - peak);
-        total += power, weighted += power * i;
+        total += power, weighted += power * BIN_VALUES[i];
     }
     return weighted / total;
 }

@@ -130,7 +130,7 @@ __device__ inline Kept select_detections(const Buffers& buffers) {
     return kept;
 }
 
-// Write the outputs counts, boxes, scores and classes, with zeros after the last detection.
+// Write the outputs counts, boxes, scores, classes and perhaps rows, with zeros after the last detection.
 __device__ inline void write_detections(const Buffers& buffers, const Kept& kept) {
     if (threadIdx.x == 0) *buffers.output<int>(0, 1) = kept.count;
     for (int row = threadIdx.x; row < MAX_DETECTIONS; row += SELECT_THREADS) {
@@ -138,5 +138,8 @@ __device__ inline void write_detections(const Buffers& buffers, const Kept& kept
         buffers.output<float4>(1, MAX_DETECTIONS)[row] = used ? kept.boxes[row] : float4{};
         buffers.output<float>(2, MAX_DETECTIONS)[row] = used ? score_of(kept.keys[row]) : 0;
         buffers.output<int>(3, MAX_DETECTIONS)[row] = used ? class_of(kept.keys[row]) : 0;
+#if OUTPUTS > 4  // For carried.cuh.
+        buffers.output<int>(4, MAX_DETECTIONS)[row] = used ? box_of(kept.keys[row]) : 0;
+#endif
     }
 }

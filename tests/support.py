@@ -28,6 +28,21 @@ OTHER_AP = {"yolox-nano": (0.2891, 0.003), "ssd-mobilenet-v1": (0.1825, 0.01)}
 """With a tolerance: from ONNX Runtime with OpenCV, and from LiteRT in uint8, on the same images."""
 MODERN_AP = {"yolov8n": 0.3909, "yolo26n": 0.3970, "deimv2_atto": 0.2573}
 """From ONNX Runtime with each project's own preprocessing, on the same images."""
+TASK_AP = {
+    "yolov8n-seg.onnx": ("mask_ap", 0.2371, 0.003),
+    "yolo11n-pose.onnx": ("keypoint_ap", 0.4688, 0.005),
+    "yolo11n-pose-nms.onnx": ("keypoint_ap", 0.4044, 0.005),
+}
+"""From ONNX Runtime with Ultralytics' code and pycocotools: the field, its value and the tolerance."""
+
+
+def task_experiment(shared, name, **sections):
+    kind = "person_keypoints" if "pose" in name else "instances"
+    dataset = {
+        "annotations": shared / f"coco/annotations/{kind}_val2017_subset.json",
+        "images": shared / "coco/val2017",
+    }
+    return {"models": [shared / "models/modern" / name], "dataset": dataset, **sections}
 
 
 def cli(*arguments, cwd=None, status=0, **options):

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, cast
 
 from harness.cuda.program import Plugin
 from harness.data.images import ImageFile
@@ -12,13 +12,15 @@ from harness.measure.layers import KernelTimes
 from harness.measure.timing import Load, Sampler
 from harness.models.engine import Wiring
 from harness.support.arrays import Floats, Image, Shaped
+from harness.tasks.base import Task, TaskSettings
 from harness.tasks.boxes.head import BatchDetections, Detections, Thresholds
-from harness.tasks.boxes.postprocess import AnyHead
+from harness.tasks.boxes.postprocess import AnyHead, plugin_from_head
 from harness.tasks.boxes.resized import resized_head
+from harness.tasks.carried import CarryingHead
 from harness.tasks.preprocess import Preprocess, Size, image_mappings, mapped_boxes
 from harness.tasks.sizes import OwnShape, SizeRange
 from harness.tasks.stem import Stem
-from harness.tasks.table import TASKS
+from harness.tasks.table import TASKS, task_name
 
 HostName = Literal["cpp", "python"]
 
@@ -152,15 +154,24 @@ class Pipeline:
     thresholds: Thresholds
     batch: int
     load: Load = field(default_factory=Load)
-    task: str = "boxes"
+    settings: TaskSettings = field(default_factory=TaskSettings)
     own_shape: OwnShape | None = None
     """It chooses the size at which each image is scored. The `preprocess` has the one that is timed."""
     zoom: tuple[float, float] = (1, 1)
     """Network pixels in one pixel of the head's boxes, across and down."""
 
     @property
+    def task(self) -> Task | None:
+        return TASKS.get(task_name(self.head))
+
+    @property
     def plugin(self) -> Plugin:
-        return TASKS[self.task].plugin(self.head, self.thresholds)
+        boxes = plugin_from_head(self.head, self.thresholds)
+        if not (task := self.task):
+            return boxes
+        return replace(
+            boxes, then=task.plugin(boxes, cast(CarryingHead, self.head), self.thresholds, self.settings)
+        )
 
     def mappings(self, images: Sequence[Shaped]) -> Floats:
         return image_mappings(self.preprocess, [image.shape for image in images], self.zoom)

@@ -25,7 +25,7 @@ class OnnxRuntimeCuda(Runtime):
         open_gpu()
         graph = GraphBuilder((1, 1, 1))
         graph.add_output(graph.add("Conv", graph.input, graph.constant(np.ones((1, 1, 1, 1)))))
-        session = cuda_session(graph.model.SerializeToString(), (1,))
+        session = cuda_session(graph.model.SerializeToString(), 1)
         try:
             session.run(None, {graph.input.name: np.ones((1, 1, 1, 1), np.float32)})
         except Exception as error:
@@ -34,7 +34,7 @@ class OnnxRuntimeCuda(Runtime):
 
     def build(self, graph: bytes, spec: EngineSpec) -> bytes:
         """The graph is its own engine, once ONNX Runtime has shown that all of it runs on the GPU."""
-        cuda_session(graph, (spec.profile.opt, 0, *(spec.sizes.opt[::-1] if spec.sizes else ())))
+        cuda_session(graph, spec.profile.opt, spec.sizes.opt[::-1] if spec.sizes else ())
         return graph
 
     def open(self, engine: bytes, spec: EngineSpec, pipeline: Pipeline) -> GpuDetector:
@@ -56,7 +56,8 @@ class _Engine:
 
     def _open(self, stream: Stream) -> None:
         """A session belongs to one stream, which is known only at the first run."""
-        self._session = cuda_session(self._graph, self._inputs[0].shape, self._tf32, int(stream))
+        batch, _, *sides = self._inputs[0].shape
+        self._session = cuda_session(self._graph, batch, sides, self._tf32, int(stream))
         binding = self._binding = self._session.io_binding()
         for bind, tensors in ((binding.bind_input, self._inputs), (binding.bind_output, self._outputs)):
             for name, shape, dtype, pointer in tensors:

@@ -34,7 +34,7 @@ def detect(
     dialect: DialectOption = None,
     size: SizeOption = None,
 ) -> None:
-    """Detect objects on the CPU: draw and list the boxes, or print them as JSON."""
+    """Detect objects on the CPU: draw and list them, or print them as JSON."""
     from harness.backends.base import Pipeline
     from harness.backends.onnxruntime import SessionDetector
     from harness.data.classes import class_name, coco_names
@@ -45,6 +45,7 @@ def detect(
     from harness.report.drawing import save_drawing
     from harness.report.tables import plain_table
     from harness.support.console import progress, say
+    from harness.tasks.boxes.head import Instances
     from harness.tasks.boxes.postprocess import DISPLAY
 
     files = [image_file(path) for path in images]
@@ -61,7 +62,6 @@ def detect(
         checked.preprocess,
         *checked.settle(experiment.postprocess, DISPLAY),
         checked.cpu_batch,
-        task=checked.task,
     )
     detector = SessionDetector(imported.serialised(), pipeline)
 
@@ -71,8 +71,10 @@ def detect(
             report("", done, len(files))
             image = read_image(file)
             (found,) = detector.detect([image])
-            for box, value, label in zip(*(part.tolist() for part in found), strict=True):
+            for row, (box, value, label) in enumerate(zip(*(part.tolist() for part in found), strict=True)):
                 records.append({"image": str(file.path), "class": label, "score": value, "bbox": box})
+                if (task := pipeline.task) and isinstance(found, Instances):
+                    records[-1][task.key] = task.as_coco(found.details[row])
                 lines.append(
                     [
                         file.path,
@@ -83,7 +85,7 @@ def detect(
                     ]
                 )
             if style is Listing.table:
-                say(f"Wrote {save_drawing(image, found, labels, out, file.path.stem)}")
+                say(f"Wrote {save_drawing(image, found, labels, out, file.path.stem, pipeline.task)}")
     if style is Listing.json:
         print(json.dumps(records, indent=2))
     else:

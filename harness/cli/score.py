@@ -18,31 +18,50 @@ def score(
     style: ListingOption = Listing.table,
     with_interval: Annotated[bool, typer.Option("--interval", help="Add AP's 95% interval.")] = False,
     classes: Annotated[bool, typer.Option("--classes", help="Add the AP of each class.")] = False,
+    sigmas: Annotated[
+        str | None,
+        typer.Option(metavar="S,S,...", help="For keypoints other than COCO's: one each, or one for all."),
+    ] = None,
 ) -> None:
-    """Print the 12 COCO figures, over every image of the annotations."""
-    from harness.data.coco_results import read_detections
+    """Print the 12 COCO figures over every image of the annotations, and those of any masks or keypoints."""
     from harness.data.formats import read_annotations
+    from harness.results.task_aps import BY_TASK
+    from harness.tasks.base import TaskSettings
+    from harness.tasks.boxes.bootstrap import interval
+    from harness.tasks.boxes.breakdown import break_down
     from harness.tasks.boxes.matching import match
     from harness.tasks.boxes.scores import scores_from_matches
+    from harness.tasks.results_file import ResultsFile
 
+    try:
+        settings = TaskSettings(tuple(map(float, sigmas.split(","))) if sigmas else None)
+    except ValueError:
+        raise typer.BadParameter(
+            "it should be numbers with commas between them", param_hint="--sigmas"
+        ) from None
     truth = read_annotations(annotations)
-    matches = match(truth, read_detections(detections, truth))
-    scores, listed = scores_from_matches(matches), []
-    if with_interval or classes:
-        from harness.tasks.boxes.bootstrap import interval
-        from harness.tasks.boxes.breakdown import break_down
-
-        accuracy = break_down(truth, matches)
-        listed = accuracy.classes if classes else []
-        if with_interval:
-            ends = interval(scores["ap"] or 0, accuracy.resamples)[1:] if accuracy.resamples else (None, None)
-            scores["ap_low"], scores["ap_high"] = ends
+    file = ResultsFile(detections, truth)
+    matches = match(truth, file.rows)
+    boxes = scores_from_matches(matches), break_down(truth, matches) if with_interval or classes else None
+    scores, listed = dict[str, float | None](), {}
+    for own, accuracy in (boxes, *file.task_scores(settings)):
+        scores |= own
+        if accuracy and classes:
+            listed[BY_TASK[accuracy.task]] = accuracy.classes
+        if accuracy and with_interval:
+            name = BY_TASK[accuracy.task].field
+            ends = interval(own[name] or 0, accuracy.resamples)[1:] if accuracy.resamples else (None, None)
+            scores[f"{name}_low"], scores[f"{name}_high"] = ends
     if style is Listing.json:
-        print(json.dumps({**scores, **({"classes": list(map(asdict, listed))} if classes else {})}, indent=2))
+        by_class = {
+            f"{x.field.removesuffix('ap')}classes": [*map(asdict, rows)] for x, rows in listed.items()
+        }
+        print(json.dumps({**scores, **by_class}, indent=2))
         return
     for name, value in scores.items():
-        print(f"{name:<10} {'-' if value is None else f'{value:.6f}'}")
-    if listed:
-        from harness.report.breakdowns import classes_table
+        print(f"{name:<{max(10, *map(len, scores))}} {'-' if value is None else f'{value:.6f}'}")
+    for kind, rows in listed.items():
+        if rows:
+            from harness.report.breakdowns import classes_table
 
-        print(f"\n{classes_table({'AP': listed}).formatted('table')}")
+            print(f"\n{classes_table({kind.title: rows}).formatted('table')}")

@@ -71,5 +71,14 @@ def compiled_from_words(words: Ints) -> CompiledPlugin:
     return CompiledPlugin(workspace, inputs, outputs, launches, np.array(listed(), np.int32).tobytes())
 
 
-PLUGIN_NAMES = ("YoloDecode", "NMS", "DetectionPostProcess", "TableDecode", "LevelDecode", "Stem")
+PLUGIN_NAMES = (
+    "YoloDecode",
+    "NMS",
+    "DetectionPostProcess",
+    "TableDecode",
+    "LevelDecode",
+    "Stem",
+    "Masks",
+    "Keypoints",
+)
 PLUGIN_VERSION = "harness.1"

@@ -1,6 +1,7 @@
 """Loading compiled programs and launching their kernels."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from itertools import accumulate
 from typing import Any, SupportsInt
 
@@ -48,12 +49,12 @@ class PluginOutputs:
     """A plugin's outputs for one batch size. They share one buffer, so that one copy fetches them."""
 
     def __init__(self, plugin: Plugin, batch: int) -> None:
-        *offsets, total = accumulate((aligned(batch * item.bytes) for item in plugin.outputs), initial=0)
+        *offsets, total = accumulate((aligned(batch * item.bytes) for item in plugin.all_outputs), initial=0)
         self.buffer = MirroredBuffer(total)
         self.pointers = [self.buffer.pointer + offset for offset in offsets]
         self.arrays: list[NDArray[Any]] = [
             item.array(batch, self.buffer.host, offset)
-            for item, offset in zip(plugin.outputs, offsets, strict=True)
+            for item, offset in zip(plugin.all_outputs, offsets, strict=True)
         ]
         """On the host. The next download overwrites them."""
 
@@ -69,7 +70,8 @@ class AttachedPlugin:
 
     def __init__(self, plugin: Plugin, batch: int, workspace: DeviceBuffer | None = None) -> None:
         """Plugins on one stream can share a `workspace` that is large enough for each."""
-        self._kernels, self._batch = load_program(plugin.program), batch
+        self._kernels, self._batch = [load_program(x.program) for x in plugin.chain], batch
+        self._own = len(plugin.outputs)
         self._workspace = workspace or DeviceBuffer(max(batch * plugin.workspace_bytes, 1))
         self.outputs = PluginOutputs(plugin, batch)
         stream = lasting_stream(0)
@@ -77,6 +79,22 @@ class AttachedPlugin:
         stream.synchronize()
 
     def enqueue(self, inputs: Sequence[int], stream: Stream) -> None:
-        constants = [buffer.pointer for buffer in self._constants]
-        pointers = [*inputs, *constants, *self.outputs.pointers, self._workspace.pointer]
-        self._kernels.enqueue(pointers, self._batch, stream)
+        """For a plugin that has no other behind it."""
+        (step,) = self.steps(inputs, (), stream)
+        step()
+
+    def steps(
+        self, inputs: Sequence[int], further: Sequence[int], stream: Stream
+    ) -> list[Callable[[], None]]:
+        """Return what enqueues each plugin of the chain. They share the workspace."""
+        first = [
+            *inputs,
+            *(buffer.pointer for buffer in self._constants),
+            *self.outputs.pointers[: self._own],
+        ]
+        second = [*first, *further, *self.outputs.pointers[self._own :]]
+
+        def enqueue(kernels: Kernels, pointers: list[int]) -> None:
+            kernels.enqueue([*pointers, self._workspace.pointer], self._batch, stream)
+
+        return [partial(enqueue, *pair) for pair in zip(self._kernels, (first, second), strict=False)]

@@ -96,11 +96,23 @@ class Plugin:
     """For one image."""
     constants: tuple[bytes, ...] = ()
     """The content of the last inputs, where those are the same for every image."""
+    further: tuple[Output, ...] = ()
+    """The last inputs, where those come from the host with each image."""
+    then: "Plugin | None" = None
+    """It runs next, on this one's inputs and outputs and its own `further` ones."""
+
+    @property
+    def chain(self) -> tuple["Plugin", ...]:
+        return (self, self.then) if self.then else (self,)
+
+    @property
+    def all_outputs(self) -> tuple[Output, ...]:
+        return tuple(output for plugin in self.chain for output in plugin.outputs)
 
     @property
     def memory(self) -> int:
         """The bytes of its workspace and outputs, for one image."""
-        return self.workspace_bytes + sum(output.bytes for output in self.outputs)
+        return self.workspace_bytes + sum(output.bytes for output in self.all_outputs)
 
 
 def literal(value: Constant) -> str:

@@ -1,9 +1,9 @@
 """A data set's images, objects and categories, from any format."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import polars as pl
 from pydantic import Field, FiniteFloat
@@ -38,6 +38,14 @@ class BoxRecord(TypedDict):
     iscrowd: NotRequired[bool | None]
 
 
+class TaskTruth(NamedTuple):
+    """The masks or keypoints of a data set, in their task's form."""
+
+    objects: Sequence[Any]
+    """One for each of the annotations' boxes."""
+    key: str
+
+
 @dataclass(frozen=True)
 class Annotations:
     path: Path
@@ -51,6 +59,8 @@ class Annotations:
     """From which the images' file names start, if the format says."""
     by_index: bool = False
     """The categories have no names, and their ids are a model's class indices."""
+    content: Mapping[str, Any] | None = field(default=None, compare=False, repr=False)
+    """All that its reader found, as a COCO file has it. None if `path` is such a file."""
 
     def first(self, count: int | None) -> "Annotations":
         images = self.images[:count]

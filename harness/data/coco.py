@@ -1,8 +1,10 @@
 """COCO's annotations. Every data format is brought to this form, and checked in it."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
+from typing import Any, cast
 
 from pydantic import TypeAdapter, ValidationError
 from typing_extensions import NotRequired, TypedDict
@@ -32,9 +34,31 @@ def read_coco(path: Path) -> Annotations:
 def annotations_from_coco(path: Path, content: object) -> Annotations:
     """Take `images`, `annotations` and `categories` as a COCO file has them. Errors name `path`."""
     try:
-        return _checked(path, TypeAdapter(CocoContent).validate_python(content))
+        annotations = _checked(path, TypeAdapter(CocoContent).validate_python(content))
     except ValidationError as error:
         raise InputError(f"{path}: {first_fault(error)}") from None
+    return replace(annotations, content=cast(Mapping[str, Any], content))
+
+
+def full_records(annotations: Annotations) -> list[dict[str, Any]]:
+    """Return each box's whole record, unchecked, with its `category`'s and a `name` for error messages."""
+    content = annotations.content or read_json(
+        annotations.path, TypeAdapter(dict[str, Any]), "not a COCO annotation file"
+    )
+    categories = {TypeAdapter(int).validate_python(x["id"]): x for x in content["categories"]}
+    images = annotations.positions()
+    listed = [(n, x) for n, x in enumerate(content["annotations"]) if x["image_id"] in images]
+    if len(listed) != len(annotations.boxes):
+        raise InputError(f"{annotations.path}: it was changed during the run; run it again")
+
+    def name(index: int, record: Mapping[str, Any]) -> str:
+        return str(
+            record.get("source")
+            or f"annotations[{index}]" + (f" (id {record['id']})" if "id" in record else "")
+        )
+
+    pairs = zip(listed, annotations.boxes, strict=True)
+    return [{**x, "name": name(n, x), "category": categories[box["category_id"]]} for (n, x), box in pairs]
 
 
 def _checked(path: Path, content: CocoContent) -> Annotations:

@@ -2,8 +2,9 @@
 
 import json
 import math
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +18,7 @@ from harness.support.errors import InputError
 from harness.support.files import first_fault, read_text
 
 _DETECTIONS_AT_ONCE = 10_000
+Visit = Callable[[dict[str, Any]], None]
 
 
 class _Detection(TypedDict):
@@ -26,12 +28,13 @@ class _Detection(TypedDict):
     score: FiniteFloat
 
 
-def read_detections(path: Path, annotations: Annotations) -> NDArray[np.float64]:
+def read_detections(path: Path, annotations: Annotations, visit: Visit | None = None) -> NDArray[np.float64]:
     """Return a COCO results file as rows of image position, x, y, width, height, score and category code.
 
     The code is one of `Annotations.category_codes`, or NaN for a category that the annotations lack.
+    `visit` sees each detection first, and may change it.
     """
-    table = _DetectionTable(path, annotations)
+    table = _DetectionTable(path, annotations, visit)
     try:
         rest = json.loads(read_text(path), object_hook=table.take)
     except (ValueError, RecursionError) as error:
@@ -52,8 +55,8 @@ def read_detections(path: Path, annotations: Annotations) -> NDArray[np.float64]
 class _DetectionTable:
     """Turns detections into rows while their file is parsed. As objects, millions would take gigabytes."""
 
-    def __init__(self, path: Path, annotations: Annotations) -> None:
-        self._path, self._source = path, annotations.path
+    def __init__(self, path: Path, annotations: Annotations, visit: Visit | None) -> None:
+        self._path, self._source, self._visit = path, annotations.path, visit
         self._positions, self._codes = annotations.positions(), annotations.category_codes()
         self._shape = TypeAdapter(list[_Detection])
         self._pending: list[dict[str, Any]] = []
@@ -82,6 +85,8 @@ class _DetectionTable:
 
     def _convert(self) -> None:
         items, self._pending, first = self._pending, [], len(self._parts) * _DETECTIONS_AT_ONCE
+        for record in items if self._visit else ():
+            cast(Visit, self._visit)(record)
         try:
             detections = self._shape.validate_python(items)
         except ValidationError as error:

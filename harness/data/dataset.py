@@ -1,12 +1,12 @@
 """An evaluation set: annotations, and the image files that they describe."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from harness.data.annotations import Annotations, DataSource, Orientation, annotated_size
+from harness.data.annotations import Annotations, DataSource, Orientation, TaskTruth, annotated_size
 from harness.data.examining import Examined, examine, file_stamp, image_digest
 from harness.data.formats import read_with_folder
 from harness.data.headers import Header
@@ -33,6 +33,8 @@ class Dataset:
     digests: Sequence[str] = ()
     """The SHA-256 of each file. A copy for another machine has none."""
     stamps: Sequence[object] = ()
+    details: Mapping[str, TaskTruth] = field(default_factory=dict)
+    """By task, for those that a model has and the annotations can score."""
 
     def digest(self) -> str:
         """Return a key that changes with the annotations, with any image's content, and with its decoder."""

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -54,7 +55,7 @@ def read_yolo(source: DataSource) -> Annotations:
         say(f"{path}: {len(bare)} of {len(labels)} images have no label file, and so no objects")
     if ".txt" not in str(content.get(source.split or "val")):  # A list may well leave images out.
         _warn_of_strays(path, set(filter(None, labels.values())))
-    annotations = _annotations(source, labels, names, _keypoint_values(content))
+    annotations = _annotations(source, labels, names, content)
     return replace(annotations, by_index=not names or (bool(content) and content.get("names") is None))
 
 
@@ -97,9 +98,21 @@ def _is_of_split(folder: Path, split: str) -> bool:
     return any(part.startswith(split_spellings(split)) for part in folder.parts[-2:])
 
 
-def _keypoint_values(content: Mapping[str, Any]) -> int:
+def _keypoint_shape(content: Mapping[str, Any]) -> list[int]:
     shape = content.get("kpt_shape")
-    return math.prod(shape) if isinstance(shape, list) and all(isinstance(x, int) for x in shape) else 0
+    return shape if shape and isinstance(shape, list) and all(isinstance(x, int) for x in shape) else [0]
+
+
+def _outline(values: Sequence[float], per_keypoint: int, width: int, height: int) -> dict[str, Any]:
+    """Return a polygon or keypoints as COCO has them. With no visibility, a negative point is unlabelled."""
+    if not per_keypoint:
+        return {"segmentation": [[x * side for x, side in zip(values, cycle((width, height)))]]}
+    points = (values[start : start + per_keypoint] for start in range(0, len(values), per_keypoint))
+    return {
+        "keypoints": [
+            v for x, y, *seen in points for v in (x * width, y * height, *(seen or [2 * (min(x, y) >= 0)]))
+        ]
+    }
 
 
 def _warn_of_strays(path: Path, used: set[Path]) -> None:
@@ -112,8 +125,9 @@ def _annotations(
     source: DataSource,
     labels: Mapping[Path, Path | None],
     names: Sequence[str] | None,
-    keypoint_values: int,
+    described: Mapping[str, Any],
 ) -> Annotations:
+    shape = _keypoint_shape(described)
     folder = Path(os.path.commonpath([x.absolute().parent for x in labels]))
     files = [x.absolute().relative_to(folder).as_posix() for x in labels]
     headers = map_in_threads(read_header, labels, FILES_AT_ONCE)
@@ -121,11 +135,17 @@ def _annotations(
     for image_id, name, header, label in zip(image_ids(files), files, headers, labels.values(), strict=True):
         width, height = header.stored if source.orientation == "stored" else header.upright
         records.append({"id": image_id, "file_name": name, "width": width, "height": height})
-        found = read_labels(label, names, keypoint_values) if label else []
-        repeats += [label for count in Counter(found).values() if count > 1]
-        for index, *box in found:
+        found = read_labels(label, names, math.prod(shape)) if label else []
+        repeats += [label for count in Counter(x[:5] for x in found).values() if count > 1]
+        for number, (index, *box, values) in enumerate(found, start=1):
             bbox = [value * side for value, side in zip(box, (width, height) * 2, strict=True)]
-            boxes.append({"image_id": image_id, "category_id": index, "bbox": bbox})
+            record = {
+                "image_id": image_id,
+                "category_id": index,
+                "bbox": bbox,
+                "source": f"label {number} of {label}",
+            }
+            boxes.append(record | (_outline(values, shape[-1], width, height) if values else {}))
     if repeats:
         warn(
             f"{source.annotations}: {len(repeats)} labels, as in {repeats[0]}, are repeated. "
@@ -133,6 +153,7 @@ def _annotations(
         )
     count = len(names) if names else max((box["category_id"] for box in boxes), default=0) + 1
     limits.require_within(f"{source.annotations}: it has", count, limits.MAX_CLASSES, "classes")
-    categories = [{"id": index, "name": names[index] if names else str(index)} for index in range(count)]
+    sigmas = described.get("kpt_oks_sigmas")
+    categories = [{"id": n, "name": names[n] if names else str(n), "sigmas": sigmas} for n in range(count)]
     content = {"images": records, "annotations": boxes, "categories": categories}
     return replace(annotations_from_coco(source.annotations, content), folder=folder)

@@ -8,8 +8,8 @@ from harness.data.names_files import UNUSED
 from harness.support.errors import InputError
 from harness.support.files import read_text
 
-Label = tuple[int, float, float, float, float]
-"""Class, left, top, width and height."""
+Label = tuple[int, float, float, float, float, tuple[float, ...]]
+"""Class, left, top, width and height, and then the values of its polygon or its keypoints."""
 _SLACK = 0.01
 """By which a fraction may leave 0 to 1, as in Ultralytics."""
 
@@ -39,7 +39,7 @@ def _label(words: list[str], names: Sequence[str] | None, keypoint_values: int) 
         raise ValueError("`names` lacks its class")
     if keypoint_values and len(values) != 4 + keypoint_values:
         raise ValueError(f"by `kpt_shape` a label has {5 + keypoint_values} numbers, not {len(words)}")
-    values = values[:4] if keypoint_values else values
+    values, points = (values[:4], values[4:]) if keypoint_values else (values, [])
     if len(values) < 4 or len(values) % 2:
         hint = ", which may be a detection with its score" if len(values) == 5 else ""
         raise ValueError(
@@ -49,8 +49,15 @@ def _label(words: list[str], names: Sequence[str] | None, keypoint_values: int) 
         raise ValueError("the coordinates should be fractions of the image, from 0 to 1")
     if len(values) > 4:
         across, down = values[::2], values[1::2]
-        return int(index), min(across), min(down), max(across) - min(across), max(down) - min(down)
+        return (
+            int(index),
+            min(across),
+            min(down),
+            max(across) - min(across),
+            max(down) - min(down),
+            tuple(values),
+        )
     x, y, width, height = values
     if min(width, height) < 0:
         raise ValueError("the box has a negative side")
-    return int(index), x - width / 2, y - height / 2, width, height
+    return int(index), x - width / 2, y - height / 2, width, height, tuple(points)

@@ -102,6 +102,7 @@ Word = Annotated[Item, BeforeValidator(lowered)]
 Count = Annotated[int, Field(ge=1), BeforeValidator(_whole)]
 Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_not_boolean)]
 Fraction = Annotated[float, Field(ge=0, le=1), BeforeValidator(_not_boolean)]
+Sigmas = Several[Annotated[Number, Field(gt=0)]]
 Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_not_boolean)]
 InputSize = Annotated[Size, PlainValidator(_size), PlainSerializer(str), WithJsonSchema(_SIZE_SCHEMA)]
 

@@ -15,6 +15,7 @@ from harness.experiment.fields import (
     Name,
     Settings,
     Several,
+    Sigmas,
     Text,
     Word,
     located,
@@ -63,6 +64,8 @@ class ModelEntry(Settings):
     category_ids: list[int] | None = None
     preprocess: ModelPreprocess = ModelPreprocess()
     postprocess: ModelPostprocess = ModelPostprocess()
+    sigmas: Sigmas | None = None
+    mask_kib: Annotated[Count, Field(le=2**20)] | None = None
     plugin_library: Several[Location] | None = None
     fp32_layers: Several[str] | None = None
     fp16_layers: Several[str] | None = None

@@ -1,6 +1,6 @@
 """The keys of a model's `preprocess`."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, field_validator, model_validator
 
@@ -15,6 +15,7 @@ Positive = Annotated[Number, Field(gt=1e-30, lt=1e30)]
 class PreprocessEntry(Settings):
     """The network's input is scale x (pixel - offset), or (pixel / 255 - mean) / std."""
 
+    not_pixels: ClassVar[tuple[str, ...]] = ()
     scale: Several[Positive] | None = None
     offsets: Several[Number] | None = None
     mean: Several[Number] | None = None
@@ -39,12 +40,13 @@ class PreprocessEntry(Settings):
 
     def changes(self) -> dict[str, Any]:
         """Return the fields of `Preprocess` that it sets."""
-        return fields_from_words({key: x for key, x in self if key not in ("own_shape", "stride")})
+        return fields_from_words({key: x for key, x in self if key not in self.not_pixels})
 
 
 class ModelPreprocess(PreprocessEntry):
     """The network's input is scale x (pixel - offset), or (pixel / 255 - mean) / std."""
 
+    not_pixels = "own_shape", "stride"
     own_shape: bool | None = None
     stride: Annotated[Count, Field(le=1024)] | None = None
 

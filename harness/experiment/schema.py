@@ -22,6 +22,7 @@ from harness.experiment.fields import (
     Seconds,
     Settings,
     Several,
+    Sigmas,
     Word,
     as_list,
     name_in,
@@ -49,6 +50,7 @@ class DatasetEntry(Settings):
     limit: Count | None = None
     decoder: Word[Literal["auto", "cpu"]] = "auto"
     orientation: Word[Orientation] = "auto"
+    sigmas: Sigmas | None = None
 
     @property
     def label(self) -> str:

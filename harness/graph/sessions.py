@@ -73,14 +73,16 @@ def run_once(graph: bytes, feeds: Mapping[str, NDArray[Any]]) -> list[NDArray[An
     return Session(graph, threads=1, optimise=False).run(feeds)
 
 
-def cuda_session(graph: bytes, shape: Sequence[int], tf32: bool = False, stream: int | None = None) -> Any:
-    """Return a session for one shape of input that runs every node on the GPU, or raise."""
+def cuda_session(
+    graph: bytes, batch: int, sides: Sequence[int] = (), tf32: bool = False, stream: int | None = None
+) -> Any:
+    """Return a session for one batch size, height and width that runs every node on the GPU, or raise."""
     if hasattr(onnxruntime, "preload_dlls"):  # It finds the CUDA and cuDNN that pip installed.
         onnxruntime.preload_dlls()
     options = onnxruntime.SessionOptions()
     options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
     # Arithmetic on shapes always goes to the CPU. With the input's known, it is folded away instead.
-    for name, size in zip(("batch", "channels", *SIDES), shape, strict=False):
+    for name, size in zip(("batch", *SIDES), (batch, *sides), strict=False):
         options.add_free_dimension_override_by_name(name, size)
     settings = {"use_tf32": str(int(tf32)), **({"user_compute_stream": str(stream)} if stream else {})}
     try:

@@ -1,7 +1,7 @@
 """Times by layer, under the names that the layers have in the source model."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median
 from typing import Literal
@@ -27,11 +27,11 @@ def layer_times(
     kernels: KernelTimes,
     nodes: Iterable[str],
     inspected: Iterable[Mapping[str, object]] = (),
-    plugin: str | None = None,
+    plugins: Container[str] = (),
 ) -> list[LayerTime]:
     """`nodes` are the graph's, in order. From TensorRT 10 on, only its inspector says what a layer fused.
 
-    `plugin` is the name of the one inside the engine.
+    `plugins` are the names of those inside the engine.
     """
     fused = {layer["Name"]: layer.get("Metadata", "") for layer in inspected}
     by_end: dict[str, list[tuple[int, str]]] = {}
@@ -52,5 +52,5 @@ def layer_times(
             r"^Reformatting CopyNode|^Reorder(In|Out)put|(_copy_output| copy|/Cast|/int8)$", kernel
         )
         kind: Literal["compute", "reformat", "plugin"] = "reformat" if copies else "compute"
-        times.append(LayerTime(layers, "plugin" if kernel == plugin else kind, kernel, median(values)))
+        times.append(LayerTime(layers, "plugin" if kernel in plugins else kind, kernel, median(values)))
     return times

@@ -4,14 +4,14 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
-from typing import Literal
 
 from harness.measure.intervals import P99_SAMPLES, median_estimate
 
-Stage = Literal[
-    "latency", "period", "copy_in", "preprocess", "network", "postprocess", "copy_out", "end_to_end", "engine"
-]
-"""`period` is the time from one batch to the next over all streams. `engine` has the plugin inside."""
+Stage = str
+"""`latency`, `copy_in`, `preprocess`, `network`, `postprocess`, a task's name, `copy_out` or `end_to_end`.
+
+`period` is the time from one batch to the next over all streams. `engine` has the plugins inside.
+"""
 Samples = Mapping[Stage, Sequence[float]]
 """Milliseconds, in the order taken."""
 Sampler = Callable[[], Samples]

@@ -29,6 +29,9 @@ _FINAL = Layout(("boxes", 0), ("scores", 0), label=("classes", 0), nms=False)
 _OUR_OUTPUTS = {
     ("boxes", "classes", "counts", "scores"): _FINAL,
     ("boxes", "classes", "num_detections", "scores"): replace(_FINAL, normalised=True),
+    ("boxes", "classes", "counts", "keypoints", "rows", "scores"): replace(
+        _FINAL, keypoints=("keypoints", 0)
+    ),
     ("output",): Layout(("output", 0), ("output", 4), label=("output", 5)),
 }
 """Those of the engines that `harness export` writes. The second has y before x."""

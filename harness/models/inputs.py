@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from harness.support.errors import InputError
-from harness.tasks.preprocess import Size
+from harness.tasks.preprocess import MAPPING, Size
 
 MASK = "pixel_mask"
 
@@ -18,4 +18,6 @@ def side_input(name: str, dims: Sequence[int | None], size: Size) -> tuple[tuple
         return (2,), tuple(size)
     if name == MASK and len(dims) == 2:
         return tuple(max(own or 0, 0) or side for own, side in zip(dims, size[::-1], strict=True)), (1,)
+    if name == MAPPING.name:
+        raise InputError("it makes its own masks, as `harness export` builds it; give the model's own file")
     raise InputError(f"its input '{name}' is not an image, a pixel_mask or orig_target_sizes")

@@ -45,12 +45,20 @@ class Layout:
     """The logits of each distance, if it is a distribution over 0, 1, 2 and so on."""
     cell_centre: float = 0.5
     """Where in its cell the point lies from which distances are measured."""
+    masks: Place | None = None
+    """The first of a box's coefficients for the `prototypes`, or else an output of each box's logits."""
+    prototypes: int | str | None = None
+    """An output of [batch, channels, rows, columns] that covers the network's input."""
+    keypoints: Place | None = None
+    """The first point's x. They are in the boxes' unit."""
+    keypoint_shape: tuple[int, int] | None = None
+    """The points, and 2 or 3 values for each. By default they fill the rest of their output, with 3."""
 
     def __post_init__(self) -> None:
         for name, valid in (("box_format", get_args(LayoutBoxFormat)), ("activation", get_args(Activation))):
             if (value := getattr(self, name)) not in valid:
                 raise InputError(f"Layout: {name} cannot be {value!r}; {suggest(str(value), valid)}")
-        for name, place in self.places.items():
+        for name, place in {**self.places, "masks or keypoints": self.carries or (0, 0)}.items():
             if not (
                 isinstance(place, tuple) and len(place) == 2 and isinstance(place[1], int) and place[1] >= 0
             ):
@@ -63,6 +71,14 @@ class Layout:
             raise InputError(f"Layout: {self.box_format} need the `strides` of the levels")
         if self.bins > 1 and self.box_format not in DISTANCES:
             raise InputError("Layout: only distances have bins")
+        if (self.masks and self.keypoints) or (self.strides and self.carries):
+            raise InputError("Layout: it can have only one of `masks`, `keypoints` and `strides`")
+        if (self.prototypes is not None and not self.masks) or (self.keypoint_shape and not self.keypoints):
+            raise InputError("Layout: `prototypes` need `masks`, and `keypoint_shape` needs `keypoints`")
+
+    @property
+    def carries(self) -> Place | None:
+        return self.masks or self.keypoints
 
     @property
     def places(self) -> dict[str, Place]:

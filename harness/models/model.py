@@ -94,7 +94,6 @@ class Model:
     fixed_batch: FixedBatch | None = None
     input_name: str = INPUT
     """What the source calls its input."""
-    task: str = "boxes"
     params: int | None = None
     """The learned parameters, where the source tells them from constants."""
     settled: ModelFiles | None = field(default=None, compare=False)

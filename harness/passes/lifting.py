@@ -19,9 +19,10 @@ from harness.graph.operators import RESHAPES
 from harness.graph.sessions import Session
 from harness.support.arrays import Floats
 from harness.support.errors import HarnessError
-from harness.tasks.boxes.head import Detections, Thresholds
+from harness.tasks.boxes.head import Thresholds
 from harness.tasks.boxes.levels import Coding, LevelHead, Plane, level_candidates
-from harness.tasks.boxes.table import Column, TableHead, table_candidates
+from harness.tasks.boxes.table import Carried, Column, TableHead, table_candidates
+from harness.tasks.table import TASKS
 
 _MOST_BINS = 64
 _MOST_SCORES = 25_000_000
@@ -39,30 +40,54 @@ class Lifted:
 
 def find_decoding(indexed: GraphIndex, table: TableHead) -> Lifted | None:
     """Return None unless a `LevelHead` is shown to give what the graph and its `table` give."""
-    nodes = after_weights(indexed)
+    nodes = after_weights(indexed, table)
     made = {name for node in nodes for name in node.output}
     read = {name for node in nodes for name in indexed.computed(node)} - made
     tensors = tuple(name for name in indexed.producer if name in read)
     full = [indexed.shape(name) or () for name in tensors]
     if not tensors or any(len(x) != 4 for x in full) or not indexed.floats.issuperset(tensors):
         return None
-    shapes = tuple((x[1], x[2], x[3]) for x in full)
+    maps = _maps(indexed, table)
+    tensors = (*(name for name in tensors if name not in maps), *maps)
+    shapes = tuple((x[1], x[2], x[3]) for x in (indexed.shape(name) or () for name in tensors))
     if sum(map(math.prod, shapes)) > _MOST_SCORES:
         return None
     if any(node.output[0] not in made for name in tensors for node in indexed.readers[name]):
         return None
     try:
         end = _GraphEnd(indexed, nodes, tensors, table)
-        heads = _heads(shapes, table, _bins(indexed, nodes), end)
+        bins = _bins(indexed, nodes)
+        levels = _heads(shapes[: len(shapes) - len(maps)], table, bins, end)
+        values = _bin_values(indexed, nodes, bins)
+        heads = (head for bare in levels for head in _completed(replace(bare, bin_values=values), shapes))
         return next((Lifted(head, tensors) for head in heads if _agrees(head, end)), None)
     except HarnessError:  # ONNX Runtime lacks an operator, so nothing can be shown.
         return None
 
 
-def after_weights(indexed: GraphIndex) -> list[NodeProto]:
+def _maps(indexed: GraphIndex, table: TableHead) -> list[str]:
+    """Return the tensor that all boxes share, if there is one. It stays as it is, and comes last."""
+    if not table.carried or table.carried.maps is None:
+        return []
+    node = indexed.producer[indexed.model.graph.output[table.carried.maps].name]
+    while node.op_type in ("Cast", "Identity") and node.input[0] in indexed.producer:
+        node = indexed.producer[node.input[0]]
+    return [node.output[0]]
+
+
+def _completed(head: LevelHead, shapes: _Shapes) -> Iterator[LevelHead]:
+    if not (carried := head.carried):
+        yield head
+        return
+    maps = None if carried.maps is None else len(shapes) - 1
+    for coding in TASKS[carried.task].raw_codings:
+        yield replace(head, shapes=shapes, carried=replace(carried, maps=maps, coding=coding))
+
+
+def after_weights(indexed: GraphIndex, table: TableHead) -> list[NodeProto]:
     """Return the nodes that lead to no learned weights."""
     learned = (x.output[0] for x in indexed.nodes if x.op_type in WEIGHTED and not _is_fixed(indexed, x))
-    body = {node.output[0] for node in indexed.leading_to(learned)}
+    body = {node.output[0] for node in indexed.leading_to([*learned, *_maps(indexed, table)])}
     return [node for node in indexed.nodes if node.output[0] not in body]
 
 
@@ -83,26 +108,34 @@ def _bins(indexed: GraphIndex, nodes: Sequence[NodeProto]) -> int:
     return min(int(shape[attribute(softmax, "axis", -1)]), _MOST_BINS) if softmax and shape else 1
 
 
+def _bin_values(indexed: GraphIndex, nodes: Sequence[NodeProto], bins: int) -> tuple[float, ...]:
+    """Return the weights of the convolution that averages the bins, if those are not exact."""
+    weights = (x.input[1] for x in nodes if x.op_type == "Conv" and x.input[1] in indexed.constants)
+    values: list[float] = next((indexed.array(name).ravel().tolist() for name in weights), [])
+    return tuple(values) if len(values) == bins and values != [*range(bins)] else ()
+
+
 class _GraphEnd:
     """The graph from the raw heads on, with the reading of its outputs."""
 
     def __init__(
         self, indexed: GraphIndex, nodes: Sequence[NodeProto], tensors: Sequence[str], table: TableHead
     ) -> None:
-        model, self._tensors, self._table = indexed.rebuilt(nodes, {}), tensors, table
+        model, self.table = indexed.rebuilt(nodes, {}), table
+        self._shapes = {name: indexed.shape(name) or () for name in tensors}
         model.graph.input.extend(
             helper.make_tensor_value_info(name, TensorProto.FLOAT, indexed.shape(name)) for name in tensors
         )
         self._session = Session(model.SerializeToString(), optimise=False)
         self.input_shape = indexed.shape(INPUT) or ()
 
-    def candidates(self, outputs: Sequence[Floats]) -> Detections:
-        """Return every score with its box, in the order of the rows."""
+    def tables(self, outputs: Sequence[Floats]) -> list[Floats]:
+        """Those that are not given are zeros."""
         batch = self.input_shape[0]
-        feeds = {name: np.stack([x] * batch) for name, x in zip(self._tensors, outputs, strict=True)}
+        feeds = {name: np.zeros(shape, np.float32) for name, shape in self._shapes.items()}
+        feeds |= {name: np.stack([x] * batch) for name, x in zip(self._shapes, outputs, strict=False)}
         image = np.random.default_rng(0).random(self.input_shape, np.float32)
-        tables = self._session.run({INPUT: image, **feeds})
-        return table_candidates([x[0] for x in tables], self._table, _EVERYTHING)
+        return [x[0] for x in self._session.run({INPUT: image, **feeds})]
 
 
 def _heads(shapes: _Shapes, table: TableHead, bins: int, end: _GraphEnd) -> Iterator[LevelHead]:
@@ -111,16 +144,15 @@ def _heads(shapes: _Shapes, table: TableHead, bins: int, end: _GraphEnd) -> Iter
     for output, shape in enumerate(shapes):
         by_grid[shape[1:]].append(output)
     fine_first = sorted(by_grid.values(), key=lambda outputs: -shapes[outputs[0]][2])
-    if (
-        len({tuple(sorted(shapes[x][0] for x in level)) for level in fine_first}) > 1
-        or len(fine_first[0]) > 3
-    ):
+    if len({tuple(sorted(shapes[x][0] for x in level)) for level in fine_first}) > 1 or len(
+        fine_first[0]
+    ) > 3 + bool(table.carried):
         return
     for levels in [fine_first, fine_first[::-1]][: len(fine_first)]:
         strides = [2.0 ** round(math.log2(end.input_shape[3] / shapes[x[0]][2])) for x in levels]
         for head in (
             *_with_anchors(shapes, levels, strides, table, end),
-            *_without_anchors(shapes, levels, strides, bins),
+            *_without_anchors(shapes, levels, strides, bins, table.carried),
         ):
             if table.label:
                 if head.boxes == table.boxes:
@@ -139,9 +171,12 @@ def _with_anchors(
 ) -> Iterator[LevelHead]:
     """Logits of zero give each box its anchor's size."""
     count, rest = divmod(table.boxes, sum(math.prod(shape[1:]) for shape in shapes))
-    if rest or len(shapes) > len(levels) or shapes[0][0] % count or (width := shapes[0][0] // count) < 6:
+    if rest or len(shapes) > len(levels) or shapes[0][0] % count:
         return
-    boxes = end.candidates([np.zeros(shape, np.float32) for shape in shapes]).boxes
+    width = shapes[0][0] // count
+    if (classes := width - 5 - _count(table.carried)) < 1:
+        return
+    boxes = table_candidates(end.tables([]), table, _EVERYTHING)[0].boxes
     if not len(boxes) or len(boxes) % table.boxes:
         return
     sizes, planes = (boxes[:, 2:] - boxes[:, :2])[:: len(boxes) // table.boxes], []
@@ -149,24 +184,36 @@ def _with_anchors(
         geometry, scores, objectness = (Column(output, anchor * width + first) for first in (0, 5, 4))
         planes.append(Plane(stride, geometry, scores, objectness, tuple(sizes[0].tolist())))
         sizes = sizes[math.prod(shapes[output][1:]) :]
-    yield LevelHead(shapes, tuple(planes), width - 5, "anchors", -0.5)
+    behind = tuple(Column(x.scores.output, x.scores.first + classes) for x in planes)
+    carried = table.carried and replace(table.carried, columns=behind)
+    yield LevelHead(shapes, tuple(planes), classes, "anchors", -0.5, carried=carried)
+
+
+def _count(carried: Carried | None) -> int:
+    return math.prod(carried.shape) if carried else 0
 
 
 def _without_anchors(
-    shapes: _Shapes, levels: Sequence[Sequence[int]], strides: Sequence[float], bins: int
+    shapes: _Shapes,
+    levels: Sequence[Sequence[int]],
+    strides: Sequence[float],
+    bins: int,
+    carried: Carried | None,
 ) -> Iterator[LevelHead]:
-    """A level's outputs, in some order, hold the box, perhaps an objectness, and the classes."""
+    """A level's outputs, in some order, hold the box, any objectness, the classes and what is carried."""
     codings: list[tuple[Coding, float]] = [("distances", 0.5), ("distances", 0.0)]
     codings += [("grid", 0.0)] if bins == 1 else []
     for order, objectness in product(permutations(range(len(levels[0]))), (0, 1)):
-        widths = [4 * bins, objectness, sum(shapes[x][0] for x in levels[0]) - 4 * bins - objectness]
+        widths = [4 * bins, objectness, 0, _count(carried)]
+        widths[2] = sum(shapes[x][0] for x in levels[0]) - sum(widths)
         places = [_places([level[x] for x in order], shapes, widths) for level in levels]
         if widths[2] > 0 and all(places):
             planes = tuple(
-                Plane(stride, x[0], x[-1], x[1] if objectness else None)
+                Plane(stride, x[0], x[1 + objectness], x[1] if objectness else None)
                 for stride, x in zip(strides, places, strict=True)
             )
-            yield from (LevelHead(shapes, planes, widths[2], *coding, bins) for coding in codings)
+            own = carried and replace(carried, columns=tuple(x[-1] for x in places))
+            yield from (LevelHead(shapes, planes, widths[2], *x, bins, carried=own) for x in codings)
 
 
 def _places(outputs: Sequence[int], shapes: _Shapes, widths: Sequence[int]) -> list[Column]:
@@ -180,13 +227,20 @@ def _agrees(head: LevelHead, end: _GraphEnd) -> bool:
     """An export that keeps only its best rows shows few boxes at once, so it is tried at several heights."""
     for seed in range(8 if head.top else 1):
         outputs = _random_outputs(head, np.random.default_rng(seed), highest=6.0 - seed)
-        ours, theirs = level_candidates(outputs, head, _EVERYTHING), end.candidates(outputs)
+        (ours, rows), tables = level_candidates(outputs, head, _EVERYTHING), end.tables(outputs)
+        theirs, their_rows = table_candidates(tables, end.table, _EVERYTHING)
         if not (
             np.array_equal(ours.classes, theirs.classes)
             and np.allclose(ours.scores, theirs.scores, rtol=1e-4, atol=1e-6)
             and (np.abs(ours.boxes - theirs.boxes) <= 0.01 + 1e-5 * np.abs(ours.boxes).max(1)[:, None]).all()
         ):
             return False
+        if head.carried:
+            values, some = TASKS[head.carried.task].values, np.s_[:: len(rows) // 1000 + 1]
+            if not np.allclose(
+                values(outputs, head, rows[some]), values(tables, end.table, their_rows[some]), 1e-4, 1e-3
+            ):
+                return False
     return True
 
 

@@ -60,7 +60,10 @@ class Optimiser:
                 [indexed.producer[x.name].input[0] for x in model.graph.graph.output],
             )
         first = first_convolution(indexed) if wanted.stem else None
-        moving = [*(after_weights(indexed) if lifted else ()), *([first] if first else ())]
+        moving = [
+            *(after_weights(indexed, head) if lifted and isinstance(head, TableHead) else ()),
+            *([first] if first else ()),
+        ]
         self.moving = {node.name for node in moving}
         """The nodes that are not to be quantised, since a plugin will do their work."""
 

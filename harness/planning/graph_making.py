@@ -86,11 +86,15 @@ def make_graph(job: GraphRequest, report: Reporter) -> PreparedGraph:
     if hashlib.sha256(imported.serialised()).hexdigest() != job.fp32_sha256:
         raise InputError(f"{job.files.path} or its weights changed during the run; run it again")
     pin_layers(imported.graph, job.fp32_layers)
-    static = _settle_size(imported, job.files) if job.files.free_size else None
+    if free := job.files.free_size:
+        _settle_size(imported)
+    static = (
+        load_model(replace(job.files, free_size=False)).graph if free and job.optimisations.decoding else None
+    )
     optimiser = Optimiser(imported, job.optimisations, static)
     whole, quantisation, note = job.make(imported, optimiser.moving, report)
     result = optimiser.apply(whole)
-    for graph in (whole, result.graph) if static else ():
+    for graph in (whole, result.graph) if free else ():
         free_sides(graph)
     return PreparedGraph(
         _stored(result.graph),
@@ -103,14 +107,13 @@ def make_graph(job: GraphRequest, report: Reporter) -> PreparedGraph:
     )
 
 
-def _settle_size(model: Model, files: ModelFiles) -> onnx.ModelProto:
-    """Have the passes see a graph for any size at one, and return the graph that is for that one alone."""
+def _settle_size(model: Model) -> None:
+    """Have the passes see a graph for any size at one."""
     fix_sides(model.graph, *model.preprocess.size)
     indexed = GraphIndex(model.graph)
     # A static graph has these as constants, which were worked out in FP32.
     geometry = made_from_shapes(indexed.nodes, list(indexed.constants)) & indexed.floats
     pin(model.graph, kept_in_fp32(model.graph) | geometry)
-    return load_model(replace(files, free_size=False)).graph
 
 
 def _stored(graph: onnx.ModelProto) -> str:

@@ -24,7 +24,12 @@ def trial_id(
         "settings": [x.model, x.task, x.backend, x.precision, x.calibration, x.batch, x.plugins, x.sweep],
         "profile": [x.profile, x.profile_min, x.profile_opt, x.profile_max],
         "engine": [x.engine, x.build, quantisation],
-        "detector": [preprocess, pipeline.head, x.thresholds, *filter(None, [pipeline.own_shape])],
+        "detector": [
+            preprocess,
+            pipeline.head,
+            x.thresholds,
+            *filter(None, [pipeline.own_shape, pipeline.settings.mask_kib]),
+        ],
         "timing": [x.load, x.timing],
         "data": [data, categories],
         "outcome": [x.status, x.note, *filter(None, [x.family])],

@@ -31,10 +31,12 @@ from harness.planning.engine_import import import_engine
 from harness.planning.sweep import Trial, reason_to_skip
 from harness.support.console import warn
 from harness.support.errors import InputError
+from harness.tasks.base import TaskSettings
 from harness.tasks.boxes.head import Thresholds
 from harness.tasks.boxes.postprocess import AnyHead, Choices, settle
 from harness.tasks.boxes.table import TableHead
 from harness.tasks.preprocess import Preprocess, Size
+from harness.tasks.table import task_name
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,6 @@ class CheckedModel:
     preprocess: Preprocess
     head: AnyHead
     names: tuple[str, ...] | None
-    task: str
     stored: Choices = Choices()  # noqa: RUF009
     fixed_batch: FixedBatch | None = None
     input_name: str = INPUT
@@ -66,6 +67,14 @@ class CheckedModel:
     @property
     def size(self) -> Size:
         return self.preprocess.size
+
+    @property
+    def task(self) -> str:
+        return task_name(self.head)
+
+    @property
+    def settings(self) -> TaskSettings:
+        return TaskSettings(tuple(self.entry.sigmas or ()) or None, self.entry.mask_kib)
 
     def categories(self, dataset: Dataset) -> tuple[int | None, ...] | None:
         """Return the category id of each class, or None if the weights are not worth scoring."""
@@ -224,7 +233,6 @@ def import_checked(
         preprocess,
         head,
         names,
-        model.task,
         model.postprocess,
         model.fixed_batch,
         model.input_name,

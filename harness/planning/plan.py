@@ -28,6 +28,7 @@ from harness.planning.identity import trial_id
 from harness.planning.inputs import CheckedModel, check_dataset, check_model
 from harness.planning.sizing import SizePlanner, Sizing
 from harness.planning.sweep import Trial, expand, reason_to_skip
+from harness.planning.tasks import TaskPlanner
 from harness.results.store import TrialRecord
 from harness.support.console import joined, warn
 from harness.support.files import cache_dir, content_key
@@ -83,6 +84,7 @@ class Planner:
         """Why each zoo model that could not be downloaded fails."""
         self._dataset = check_dataset(self._source) if self._source.annotations else None
         self._preparer = GraphPreparer(experiment, make)
+        self._tasks = TaskPlanner(self._source.sigmas)
         self._sizes = SizePlanner(experiment.sweep.profile)
         for entry in experiment.models:
             if entry.is_from_zoo:
@@ -119,6 +121,7 @@ class Planner:
         for key, model in self._models.items():
             if key not in self._categories:
                 self._categories[key] = model.categories(dataset) if self.experiment.dataset else None
+                self._tasks.check(model, dataset if self._categories[key] else None)
 
     @cached_property
     def dataset(self) -> Dataset:
@@ -128,7 +131,7 @@ class Planner:
         if self.experiment.dataset is None:
             warn("there is no `dataset`, so nothing is scored, and the times are for generated scenes")
         self._match(dataset)
-        self._preparer.compare_with(dataset)
+        self._preparer.compare_with(dataset := self._tasks.with_details(dataset))
         return dataset
 
     @cached_property
@@ -208,12 +211,11 @@ class Planner:
             prepared, error, log = PreparedGraph(""), str(failure), failure.log
         if lowered := model.threshold_note(thresholds) if matched else None:
             self._warn_once(lowered)
-        on_cpu = Pipeline(model.preprocess, head, thresholds, built.cpu_batch, task=model.task)
+        settings, scoring = self._tasks.plan(model, self.dataset, thresholds)
+        on_cpu = Pipeline(model.preprocess, head, thresholds, built.cpu_batch, settings=settings)
         differs = backend.on_gpu or trial.precision in EMULATED_ON_CPU
         head, left = sizing.head(head, prepared), prepared.left_of(thresholds)
-        pipeline = Pipeline(
-            model.preprocess, head, left, trial.batch, trial.load, model.task, sizing.own_shape
-        )
+        pipeline = Pipeline(model.preprocess, head, left, trial.batch, trial.load, settings, sizing.own_shape)
         engine = EngineSpec(
             platform,
             prepared.graph_sha256,
@@ -228,7 +230,7 @@ class Planner:
         )
         record = replace(
             self._record(trial, platform, "failed" if log else "skipped" if error else "ok", error),
-            note=joined(model.note, sizing.note, lowered, *_caveats(trial), prepared.note),
+            note=joined(model.note, sizing.note, scoring, lowered, *_caveats(trial), prepared.note),
             thresholds=asdict(thresholds),
             engine=None if error else engine_key(engine),
             size=str(model.size),
@@ -240,6 +242,8 @@ class Planner:
         )
         if model.engine:
             record = replace(record, build={})
+        if truth := self.dataset.details.get(model.task):
+            data = content_key(data, truth.key, settings.sigmas)
         identity = trial_id(record, pipeline, matched, data, prepared.quantisation)
         return PlannedTrial(
             trial,

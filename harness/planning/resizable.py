@@ -66,9 +66,9 @@ class Resizable:
         side = math.ceil(min(bound) / stride) * stride
         old, new = Size(side, side), Size(side + stride, side + stride)
         first, second = self.at(old).head, self.at(new).head
-        dense = first.shapes != second.shapes
-        if isinstance(first, TableHead) and isinstance(second, TableHead):
-            second = replace(second, unit=first.unit)
+        dense = isinstance(first, TableHead) and isinstance(second, TableHead) and first.boxes != second.boxes
+        if isinstance(first, TableHead) and isinstance(second, TableHead) and first.unit != second.unit:
+            second = replace(second, unit=first.unit, carried=first.carried)
         if resized_head(first, old, new, dense)[0] != second:
             raise InputError(
                 f"{model.files.path}: its grids do not grow in steps of {stride}; give its `stride`"

@@ -13,6 +13,7 @@ from matplotlib.patches import Patch
 
 from harness.report.style import COLOURS, GREY, Panel, column, row_panels
 from harness.report.trial_styles import finished, labels, titled
+from harness.results.task_aps import BOX_AP
 from harness.results.trials import Results
 from harness.tasks.boxes.accuracy import Accuracy, ClassAccuracy
 from harness.tasks.boxes.bootstrap import RECALLS
@@ -35,7 +36,7 @@ def precision_recall(results: Results, rows: pl.DataFrame) -> Figure | None:
         .unique(["model", "precision", "backend", "data"], maintain_order=True, keep="first")
     )
     panels = []
-    for group in scored.partition_by("data", maintain_order=True):
+    for group in scored.partition_by("data", "ap_title", maintain_order=True):
         named = zip(
             labels(group, "model", "precision", "backend"),
             map(results.accuracy, group.to_dicts()),
@@ -49,11 +50,14 @@ def precision_recall(results: Results, rows: pl.DataFrame) -> Figure | None:
             ]
             legend += [(f"IoU {iou}", Line2D([], [], color=GREY, ls=x, lw=0.9)) for iou, x in _DASHES.items()]
             title = titled(f"{group['images'][0]} images of {group['dataset'][0]}", group)
+            title += "" if group["ap_title"][0] == BOX_AP.title else f", for {group['ap_title'][0]}"
             panels.append(Panel(title, partial(draw, [accuracy for _, accuracy in some]), legend, 2.1))
     return column(panels)
 
 
-def ap_by_class(trials: dict[str, list[ClassAccuracy]], count: int = 20) -> Figure | None:
+def ap_by_class(
+    trials: dict[str, list[ClassAccuracy]], count: int = 20, title: str = BOX_AP.title
+) -> Figure | None:
     """Take the classes of one or two trials on the same data, and show those with the most objects."""
     first = next(iter(trials.values()), [])
     order = sorted(range(len(first)), key=lambda index: -first[index].objects)[:count]
@@ -72,11 +76,11 @@ def ap_by_class(trials: dict[str, list[ClassAccuracy]], count: int = 20) -> Figu
             places = np.arange(len(shown)) + 0.36 * (number - (len(trials) - 1) / 2)
             axes.hlines(places, low, high, color=style["color"], linewidth=0.7)
             axes.plot(ap, places, ls="", markersize=3, **style)
-        axes.set(xlim=(0, min(1.02, axes.get_xlim()[1])), xlabel="COCO AP (0 to 1)")
+        axes.set(xlim=(0, min(1.02, axes.get_xlim()[1])), xlabel=f"COCO {title} (0 to 1)")
 
     names = [f"{first[index].name} ({first[index].objects})" for index in order]
     legend = [
         (name, Line2D([], [], markersize=3, lw=0.7, **x)) for name, x in zip(trials, styles, strict=False)
     ]
-    title = f"The {len(order)} commonest classes" if len(order) < len(first) else "Classes"
-    return column(row_panels(f"{title}, with their number of objects", order, names, draw, legend))
+    which = f"The {len(order)} commonest classes" if len(order) < len(first) else "Classes"
+    return column(row_panels(f"{which}, with their number of objects", order, names, draw, legend))

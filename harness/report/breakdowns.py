@@ -8,6 +8,7 @@ from harness.backends.table import BACKENDS, BASELINE
 from harness.report.tables import setting_columns
 from harness.report.text import Table, span
 from harness.results.rows import SCHEMA, with_distinct_names
+from harness.results.task_aps import BOX_AP, own_ap
 from harness.results.trials import Results, Row, against, latency_ratio, precision_pairs
 from harness.tasks.boxes.accuracy import ClassAccuracy
 from harness.tasks.boxes.bootstrap import MIN_IMAGES
@@ -37,7 +38,8 @@ def _changes(results: Results, pairs: Iterable[tuple[Row, Row]], key: str) -> pl
             None,
             None,
         )
-        plain = None if None in (row["ap"], reference["ap"]) else reference["ap"] - row["ap"]
+        field = own_ap(row, reference).field
+        plain = None if None in (row[field], reference[field]) else reference[field] - row[field]
         lost = results.ap_difference(reference, row) or (plain, None, None)
         rows.append(
             {
@@ -82,7 +84,9 @@ def changes_table(changes: pl.DataFrame) -> Table | None:
         ap_interval=span("ap_lost_low", "ap_lost_high"),
     )
     columns = {**settings, "reference": ("against", "{}"), **_SPEED_COLUMNS, **_AP_COLUMNS}
-    return Table(values, columns, changes["note"].drop_nulls().unique(maintain_order=True).to_list())
+    own = ((x["model"], own_ap(x)) for x in changes.to_dicts())
+    remarks = [f"{model}: the AP lost is {kind.title}." for model, kind in own if kind is not BOX_AP]
+    return Table(values, columns, list(dict.fromkeys([*changes["note"].drop_nulls(), *remarks])))
 
 
 def conditions_table(rows: pl.DataFrame) -> Table | None:

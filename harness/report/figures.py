@@ -48,8 +48,8 @@ def _extent(rows: pl.DataFrame, names: Sequence[str], least: float, *more: float
 
 
 def accuracy_against_latency(rows: pl.DataFrame) -> Figure | None:
-    """One panel for each batch size and data set, since their latencies and APs do not compete."""
-    x, y = ("latency_p50_ms", "latency_low_ms", "latency_high_ms"), ("ap", "ap_low", "ap_high")
+    """One panel for each batch size, data set and task, since their latencies and APs do not compete."""
+    x, y = ("latency_p50_ms", "latency_low_ms", "latency_high_ms"), ("own_ap", "own_ap_low", "own_ap_high")
 
     def draw(styles: TrialStyles, part: pl.DataFrame, group: pl.DataFrame, axes: Axes) -> None:
         scale_to(axes, "x", min(group[x[0]]), max(group[x[0]]))
@@ -58,15 +58,17 @@ def accuracy_against_latency(rows: pl.DataFrame) -> Figure | None:
             axes.step([*latencies, axes.get_xlim()[1]], [*aps, aps[-1]], where="post", **_FRONT)
         if _is_crowded(group):
             others = group.filter(~pl.col("model").is_in(part["model"].to_list()))
-            axes.plot(others[x[0]], others["ap"], **_OTHERS)
+            axes.plot(others[x[0]], others[y[0]], **_OTHERS)
         _points(axes, styles, part, x, y)
         axes.set(
-            ylim=_extent(group, y, 0.01), xlabel=LATENCY, ylabel=f"COCO AP ({group['images'][0]} images)"
+            ylim=_extent(group, y, 0.01),
+            xlabel=LATENCY,
+            ylabel=f"COCO {group['ap_title'][0]} ({group['images'][0]} images)",
         )
 
-    scored, panels = finished(rows).drop_nulls("ap"), []
+    scored, panels = finished(rows).drop_nulls("own_ap"), []
     models = scored["model"].unique(maintain_order=True).to_list()
-    for title, group in by_machine(scored, "batch", "data"):
+    for title, group in by_machine(scored, "batch", "data", "ap_title"):
         more = [("Pareto front", Line2D([], [], **_FRONT))] if _front_of(group) else []
         named = _leading_models(group) if _is_crowded(group) else models
         if _is_crowded(group):
@@ -80,7 +82,7 @@ def accuracy_against_latency(rows: pl.DataFrame) -> Figure | None:
 
 
 def _front_of(group: pl.DataFrame) -> list[tuple[float, float]]:
-    return pareto_front(group.filter(~EMULATED).select("latency_p50_ms", "ap").rows())
+    return pareto_front(group.filter(~EMULATED).select("latency_p50_ms", "own_ap").rows())
 
 
 def _is_crowded(group: pl.DataFrame) -> bool:
@@ -91,7 +93,7 @@ def _is_crowded(group: pl.DataFrame) -> bool:
 def _leading_models(group: pl.DataFrame) -> list[str]:
     """Return as many as there are colours: those on the Pareto front, then the most accurate."""
     front = set(_front_of(group))
-    rows = group.select("latency_p50_ms", "ap", "model").rows()
+    rows = group.select("latency_p50_ms", "own_ap", "model").rows()
     ranked = sorted(rows, key=lambda row: (row[:2] not in front, -row[1]))
     return list(dict.fromkeys(row[2] for row in ranked))[: len(COLOURS)]
 
@@ -135,13 +137,16 @@ def speedup_against_loss(changes: pl.DataFrame) -> Figure | None:
         axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
         emulated = ", emulated" if part["timer"][0] == "wall_clock" else ""
         axes.set(xlim=_extent(part, x, 0.1, 1), ylim=_extent(part, y, 0.002, 0))
-        axes.set(xlabel=f"Speed-up (times{emulated})", ylabel=f"COCO AP lost ({part['images'][0]} images)")
+        axes.set(
+            xlabel=f"Speed-up (times{emulated})",
+            ylabel=f"COCO {part['ap_title'][0]} lost ({part['images'][0]} images)",
+        )
 
     scored = finished(changes).drop_nulls("ap_lost")
     scored = scored.with_columns(reference="against " + pl.col("reference").str.to_uppercase())
     return column(
         Panel(title, partial(draw, styles, part), styles.legend(part), 2.1)
-        for title, styles, part, _ in panels_of(scored, "batch", "reference", "data")
+        for title, styles, part, _ in panels_of(scored, "batch", "reference", "data", "ap_title")
     )
 
 

@@ -10,6 +10,7 @@ from harness.report.text import between
 from harness.report.trial_styles import finished
 from harness.results.best import WITHIN, best_rows
 from harness.results.rows import EMULATED
+from harness.results.task_aps import with_own_ap
 from harness.results.trials import Results, Row
 
 _MOST_BATCHES = 4
@@ -18,8 +19,8 @@ _MOST_BATCHES = 4
 def findings(results: Results) -> list[str]:
     ran = finished(results.rows).with_columns(emulated=EMULATED)
     lines = list(_leaders(ran)) if len(ran) else ["No trial finished."]
-    for changes in precision_changes(results).partition_by(
-        "precision", "reference", "backend", maintain_order=True
+    for changes in with_own_ap(precision_changes(results)).partition_by(
+        "precision", "reference", "backend", "ap_title", maintain_order=True
     ):
         lines += _precision(changes)
     for changes in backend_changes(results).partition_by("backend"):
@@ -56,19 +57,21 @@ def _time(row: Row) -> str:
 
 
 def _leaders(ran: pl.DataFrame) -> Iterator[str]:
-    for scored in ran.drop_nulls("ap").partition_by("data", "dataset", maintain_order=True):
-        top = scored.sort("ap", "latency_p50_ms", descending=[True, False]).row(0, named=True)
+    for scored in ran.drop_nulls("ap").partition_by("data", "dataset", "ap_title", maintain_order=True):
+        top = scored.sort("own_ap", "latency_p50_ms", descending=[True, False]).row(0, named=True)
         interval = (
-            "" if top["ap_low"] is None else f" (95% interval {top['ap_low']:.3f} to {top['ap_high']:.3f})"
+            ""
+            if top["own_ap_low"] is None
+            else f" (95% interval {top['own_ap_low']:.3f} to {top['own_ap_high']:.3f})"
         )
         yield (
-            f"The highest AP on {top['images']} images of {top['dataset']} is {top['ap']:.3f}{interval}: "
-            f"{top['label']}, in {_time(top)}."
+            f"The highest {top['ap_title']} on {top['images']} images of {top['dataset']} is "
+            f"{top['own_ap']:.3f}{interval}: {top['label']}, in {_time(top)}."
         )
         for row in (
             best_rows(scored, WITHIN, None)[0].head(_MOST_BATCHES).to_dicts() if len(scored) > 1 else ()
         ):
-            answer = f"{row['label']}: AP {row['ap']:.3f} in {_time(row)}"
+            answer = f"{row['label']}: {row['ap_title']} {row['own_ap']:.3f} in {_time(row)}"
             yield f"At batch {row['batch']}, the {row['best']} is {answer}."
     for timed in ran.filter(~EMULATED).partition_by("timer", "device", maintain_order=True):
         top = timed.sort("throughput").row(-1, named=True)
@@ -82,7 +85,7 @@ def _precision(changes: pl.DataFrame) -> list[str]:
     if first["timer"] == "cuda_events":
         parts.append(f"is {between(changes['speedup'], '{:.2f}')} times as fast")
     if len(lost):
-        parts.append(f"changes AP by {between(0 - lost, '{:+.4f}')}")
+        parts.append(f"changes {first['ap_title']} by {between(0 - lost, '{:+.4f}')}")
     subject = f"On {first['backend']}, {first['precision'].upper()} against {first['reference'].upper()}"
     line = f"{subject} {' and '.join(parts)}."
     if tested := changes["ap_lost_low"].count():

@@ -15,6 +15,7 @@ from harness.passes.int8.record import FROM_FILE, Quantisation
 from harness.passes.precisions import EMULATED_ON_CPU, QUANTISED
 from harness.report.style import COLOURS, GREY, Panel, column, plain_logarithms
 from harness.results.rows import with_distinct_names
+from harness.results.task_aps import with_own_ap
 
 Accounts = dict[str, Quantisation]
 """By the title of their panel."""
@@ -76,15 +77,15 @@ def calibration_ranges(accounts: Accounts) -> Figure | None:
 def accuracy_against_share(rows: pl.DataFrame, accounts: dict[str, Quantisation]) -> Figure | None:
     """Here `accounts` is by trial. Losses are from the same model and backend in FP32, or else in FP16."""
 
-    def draw(series: list[_Series], axes: Axes) -> None:
+    def draw(series: list[_Series], title: str, axes: Axes) -> None:
         for points, style in series:
             axes.plot([100 * share for share, _ in points], [loss for _, loss in points], **style)
         axes.axhline(0, color=GREY, linewidth=0.6)
-        axes.set(xlabel="Multiply-adds in INT8 (%)", ylabel="COCO AP lost")
+        axes.set(xlabel="Multiply-adds in INT8 (%)", ylabel=f"COCO {title} lost")
         axes.set_xlim(min(axes.get_xlim()[0], 65), 102)
 
     panels, quantised = [], pl.col("precision").is_in(QUANTISED)
-    rows = with_distinct_names(rows.filter(status="ok"), methods=False)
+    rows = with_own_ap(with_distinct_names(rows.filter(status="ok"), methods=False))
     for group in rows.partition_by("model", "backend", maintain_order=True):
         floats = group.filter(~quantised).drop_nulls("ap").sort(pl.col("precision").is_in(EMULATED_ON_CPU))
         series: list[_Series] = []
@@ -106,9 +107,15 @@ def accuracy_against_share(rows: pl.DataFrame, accounts: dict[str, Quantisation]
                     )
                 )
             if len(floats) and None not in (row["ap"], row["int8_mac_share"]):
-                points = [(row["int8_mac_share"], floats["ap"][0] - row["ap"])]
+                points = [(row["int8_mac_share"], floats["own_ap"][0] - row["own_ap"])]
                 series.append((points, style | {"ls": "none", "ms": 5, "label": f"{method}, measured"}))
         if series:
             legend = [(style["label"], Line2D([], [], **style)) for _, style in series]
-            panels.append(Panel(f"{group['model'][0]}, {group['backend'][0]}", partial(draw, series), legend))
+            panels.append(
+                Panel(
+                    f"{group['model'][0]}, {group['backend'][0]}",
+                    partial(draw, series, group["ap_title"][0]),
+                    legend,
+                )
+            )
     return column(panels)

@@ -19,9 +19,10 @@ from harness.results.conditions import read_layer_times
 from harness.results.recovery import unless_damaged
 from harness.results.rows import STAGES
 from harness.results.trials import Results
+from harness.tasks.table import TASKS
 
-_STAGE_NAMES = ("Copy in", "Preprocess", "Network", "Post-process", "Copy out")
-_STAGE_COLOURS = [COLOURS[index] for index in (5, 4, 0, 1, 6)]
+_STAGE_NAMES = ("Copy in", "Preprocess", "Network", "Post-process", *map(str.capitalize, TASKS), "Copy out")
+_STAGE_COLOURS = [COLOURS[index] for index in (5, 4, 0, 1, *range(2, 2 + len(TASKS)), 6)]
 _KINDS = {
     "compute": ("Computing", COLOURS[0]),
     "reformat": ("Reformatting", COLOURS[4]),

@@ -16,6 +16,7 @@ from harness.results.trials import Results
 from harness.tasks.boxes.bootstrap import RESAMPLES
 from harness.tasks.boxes.head import Thresholds
 from harness.tasks.sizes import OWN_SHAPE
+from harness.tasks.table import TASKS
 
 _VERSIONS = {
     "tensorrt": "TensorRT {}",
@@ -41,6 +42,9 @@ def methods(results: Results) -> str:
         "Latency is the median time for one batch, from the input tensor on the device to the final boxes "
         f"on the device, so it includes decoding{nms}. Its 95% interval allows for correlated samples."
     )
+    for task in sorted({record.task for record in records} & TASKS.keys()):
+        models = _listed(record.model for record in records if record.task == task)
+        sentences.append(f"For {models} it runs on to the final {task} on the device.")
     sentences += _for_models(records, _graphs, "The backend")
     sentences += _for_models(records, _thresholds, "Post-processing")
     sentences += _for_models(records, _sizes, "The input")

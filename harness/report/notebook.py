@@ -21,6 +21,7 @@ from harness.report.trial_styles import finished
 from harness.results.quantisation import read_quantisation
 from harness.results.recovery import unless_damaged
 from harness.results.rows import with_distinct_names
+from harness.results.task_aps import own_ap
 from harness.results.trials import Folders, Results, Row
 from harness.support.errors import InputError
 from harness.tasks.boxes.head import thresholds_in_use
@@ -121,17 +122,19 @@ def two_trials(results: Results, first: Choice | None = None, second: Choice | N
     scored = candidates(first)
     if scored.is_empty():
         return []
-    standing = pl.col("ap").max().over("model"), pl.col("precision") == FLOATING[0], pl.col("ap")
+    standing = pl.col("own_ap").max().over("model"), pl.col("precision") == FLOATING[0], pl.col("own_ap")
     one = scored.sort(standing, descending=True, maintain_order=True).row(0, named=True)
-    others = candidates(second).filter(pl.col("data") == one["data"], pl.col("label") != one["label"])
-    gap = (pl.col("ap") - one["ap"]).abs()
+    others = candidates(second).filter(
+        pl.col("label") != one["label"], data=one["data"], ap_title=one["ap_title"]
+    )
+    gap = (pl.col("own_ap") - one["own_ap"]).abs()
     own = (pl.col("model") == one["model"]) & (gap > 1e-3)
     return [one, *others.sort(own, gap, descending=True, maintain_order=True).head(1).to_dicts()]
 
 
 def show_difference(results: Results, pair: Sequence[Row]) -> None:
     lines = [
-        f"{letter} is {row['label']}, with AP {row['ap']:.4f}."
+        f"{letter} is {row['label']}, with {own_ap(row).title} {row[own_ap(row).field]:.4f}."
         for letter, row in zip("AB", pair, strict=False)
     ]
     if len(pair) == 2 and (gain := results.ap_difference(pair[1], pair[0])):

@@ -9,11 +9,21 @@ from harness.measure.intervals import P99_SAMPLES
 from harness.passes.precisions import QUANTISED
 from harness.report.text import Columns, Table, aligned, csv_text, span
 from harness.results.rows import SETTINGS, swept_fields, with_distinct_names
+from harness.results.task_aps import APS, TaskAp
+
+
+def _task_columns(kind: TaskAp) -> Columns:
+    return {
+        kind.field: (kind.title, "{:.4f}"),
+        f"{kind.field}_interval": (f"{kind.title} 95%", "{:.3f} to {:.3f}"),
+    }
+
 
 _MEASURES = {
     "ap": ("AP", "{:.4f}"),
     "ap_interval": ("AP 95%", "{:.3f} to {:.3f}"),
     "ap50": ("AP50", "{:.4f}"),
+    **{name: column for x in APS[1:] for name, column in _task_columns(x).items()},
     "int8_mac_share": ("in INT8", "{:.1%}"),
     "latency_p50_ms": ("p50 ms", "{:.3f}"),
     "latency_margin": ("p50 95%", "{:.2%}"),
@@ -21,6 +31,7 @@ _MEASURES = {
     "throughput": ("images/s", "{:.0f}"),
     "network_ms": ("network ms", "{:.3f}"),
     "postprocess_ms": ("post ms", "{:.3f}"),
+    **{f"{x.task}_ms": (f"{x.task} ms", "{:.3f}") for x in APS[1:]},
     "end_to_end_ms": ("end to end ms", "{:.3f}"),
 }
 NUMERIC = {"batch", "weights", "FLOPs", *(title for title, _ in _MEASURES.values())}
@@ -40,14 +51,16 @@ def setting_columns(rows: pl.DataFrame) -> Columns:
 def trials_table(rows: pl.DataFrame) -> Table:
     """Return the main columns. Those that would say nothing are left out."""
     values = with_distinct_names(rows, swept=False).with_columns(
-        ap_interval=span("ap_low", "ap_high"), latency_margin=_MARGIN
+        **{f"{x.field}_interval": span(f"{x.field}_low", f"{x.field}_high") for x in APS},
+        latency_margin=_MARGIN,
     )
     columns = {**({"best": ("best", "{}")} if "best" in rows.columns else {}), **setting_columns(rows)}
     columns |= {field: (field, "{}") for field in swept_fields(rows)}
     columns |= {} if (rows["status"] == "ok").all() else {"status": ("status", "{}")}
     columns |= {"disturbed": ("disturbed", "{}")} if rows["disturbed"].any() else {}
     columns |= {name: (name, "{}") for name in ("superseded", "finished") if rows["superseded"].any()}
-    hidden = {name for name in ("ap_interval", "latency_margin") if values[name].is_null().all()}
+    of_tasks = (name for x in APS[1:] for name in (*_task_columns(x), f"{x.task}_ms"))
+    hidden = {name for name in ("ap_interval", "latency_margin", *of_tasks) if values[name].is_null().all()}
     hidden |= set() if rows["precision"].is_in(QUANTISED).any() else {"int8_mac_share"}
     columns |= {name: column for name, column in _MEASURES.items() if name not in hidden}
     return Table(values, columns, remarks(rows))

@@ -9,6 +9,7 @@ from matplotlib.lines import Line2D
 from harness.passes.precisions import PRECISIONS
 from harness.report.style import COLOURS, GREY, Legend
 from harness.results.rows import with_distinct_names
+from harness.results.task_aps import with_own_ap
 from harness.results.trials import Row
 
 _VARIANTS = (("full", "-"), ("none", "--"), ("left", ":"), ("bottom", "-."))
@@ -35,8 +36,8 @@ def titled(title: str, rows: pl.DataFrame) -> str:
 
 
 def finished(rows: pl.DataFrame) -> pl.DataFrame:
-    """Return the trials that ran, with distinct names, and a `label` that tells all of them apart."""
-    ran = with_distinct_names(rows).filter(status="ok")
+    """Return the trials that ran, `with_own_ap`, distinct names and a `label` that tells them apart."""
+    ran = with_own_ap(with_distinct_names(rows)).filter(status="ok")
     rest = ("precision", "backend", "batch", "profile", "plugins")
     names = zip(ran["model"], labels(ran, *rest), strict=True)
     return ran.with_columns(label=pl.Series([f"{model}, {more}" for model, more in names], dtype=pl.String))
@@ -50,7 +51,7 @@ def by_machine(rows: pl.DataFrame, *keys: str) -> Iterator[tuple[str, pl.DataFra
         first = group.row(0, named=True)
         parts = [first["device"] + (" (CPU)" if first["timer"] == "wall_clock" else "")]
         parts += [first["backend"]] if group["backend"].n_unique() == 1 else []
-        parts += [phrase(key, first[key]) for key in keys if key != "data"]
+        parts += [phrase(key, first[key]) for key in keys if key not in ("data", "ap_title")]
         is_uniform = "lifted" in group.columns and group["graph"].n_unique() == 1
         parts += [f"{first['graph']} graph"] if is_uniform and group["lifted"].count() else []
         parts += [f"{group['disturbed'].sum()} disturbed"] if group["disturbed"].any() else []

@@ -1,5 +1,6 @@
-"""A trial's `accuracy.json` and `images.parquet`: what lies behind its AP."""
+"""A trial's `accuracy.json` and `images.parquet`: what lies behind its AP, and the like for its task."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
@@ -10,20 +11,25 @@ from harness.results.checksums import write_checked
 from harness.results.store import read_parquet, read_stored, write_parquet
 from harness.support.files import json_bytes
 from harness.tasks.boxes.accuracy import Accuracy
+from harness.tasks.table import BOXES, TASKS
 
 ACCURACY, IMAGES = "accuracy.json", "images.parquet"
-
 
 _ACCURACY = TypeAdapter(Accuracy)
 
 
-def write_accuracy(trial: Path, accuracy: Accuracy, images: pl.DataFrame) -> None:
-    write_checked(trial / ACCURACY, json_bytes(asdict(accuracy)))
+def _path(trial: Path, task: str) -> Path:
+    return trial / (f"{TASKS[task].singular}_{ACCURACY}" if task in TASKS else ACCURACY)
+
+
+def write_accuracy(trial: Path, accuracies: Sequence[Accuracy], images: pl.DataFrame) -> None:
+    for accuracy in accuracies:
+        write_checked(_path(trial, accuracy.task), json_bytes(asdict(accuracy)))
     write_parquet(images, trial / IMAGES)
 
 
-def read_accuracy(trial: Path) -> Accuracy | None:
-    return read_stored(trial / ACCURACY, _ACCURACY)
+def read_accuracy(trial: Path, task: str = BOXES) -> Accuracy | None:
+    return read_stored(_path(trial, task), _ACCURACY)
 
 
 def read_image_counts(trial: Path) -> pl.DataFrame | None:

@@ -11,6 +11,7 @@ from harness.results.conditions import read_observed
 from harness.results.recovery import unless_damaged
 from harness.results.rows import IDENTITY, varies
 from harness.results.store import TrialRecord, axis_values
+from harness.results.task_aps import APS, BOX_AP, TaskAp, own_ap
 from harness.results.trials import Results, Row, ap_difference, latency_ratio
 from harness.support.errors import InputError
 from harness.support.estimate import Estimate
@@ -36,6 +37,8 @@ class Comparison:
     latency_ratio: Estimate | None = None
     ap_difference: Estimate | None = None
     notes: list[str] = field(default_factory=list)
+    task_difference: Estimate | None = None
+    """Of mask or keypoint AP. The accuracy is worse if this or the boxes' is, and else goes by this."""
 
 
 def compare(
@@ -100,14 +103,24 @@ class _Comparer:
         ratio = latency_ratio(new, old) if old["timer"] == new["timer"] else None
         latency = self._latency(old, new, ratio, notes)
 
-        gain = ap_difference(new, self.new.accuracy(new), old, self.old.accuracy(old))
-        ap = _verdict(gain.low > self.ap_tolerance, gain.high < -self.ap_tolerance) if gain else "cannot tell"
-        if not gain and (old["ap"], new["ap"]) != (None, None):
-            notes.append(
-                "AP has no paired interval: both trials need resamples of the same 10 or more images"
-            )
+        gains = {
+            x: self._gain(old, new, x, notes) for x in APS if (old[x.field], new[x.field]) != (None, None)
+        }
+        gain, own = gains.get(BOX_AP), gains.get(own_ap(old, new))
+        worse = any(x.high < -self.ap_tolerance for x in gains.values() if x)
+        ap = _verdict(bool(own and own.low > self.ap_tolerance), worse)
         overall = _verdict("better" in (latency, ap), "worse" in (latency, ap))
-        return Comparison(old, new, overall, latency, ap, ratio, gain, notes)
+        return Comparison(old, new, overall, latency, ap, ratio, gain, notes, None if own is gain else own)
+
+    def _gain(self, old: Row, new: Row, kind: TaskAp, notes: list[str]) -> Estimate | None:
+        gain = ap_difference(new, self.new.accuracy(new, kind.task), old, self.old.accuracy(old, kind.task))
+        if not gain:
+            same = "" if kind is BOX_AP else f", with the same {kind.task}"
+            notes.append(
+                f"{kind.title} has no paired interval: "
+                f"both trials need resamples of the same 10 or more images{same}"
+            )
+        return gain
 
     def _latency(self, old: Row, new: Row, ratio: Estimate | None, notes: list[str]) -> Verdict:
         if ratio is None:

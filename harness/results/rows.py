@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,16 +19,18 @@ from harness.results.conditions import read_observed
 from harness.results.recovery import current_manifest, unless_damaged
 from harness.results.slow_int8 import slow_int8_notes
 from harness.results.store import axis_values
+from harness.results.task_aps import APS
 from harness.support.console import warn
 from harness.support.files import user_path
 from harness.tasks.boxes.bootstrap import interval
-from harness.tasks.table import TASKS
+from harness.tasks.boxes.scores import FIGURES
+from harness.tasks.table import BOXES, TASKS
 
 SETTINGS = ("model", "backend", "precision", "batch", "profile", "plugins")
 IDENTITY = (*SETTINGS, "size", "calibration", "load", *LABELLED)
 """The columns that tell a run's trials apart."""
 _ACROSS_PRECISIONS = [x for x in (*IDENTITY, "device") if x not in ("precision", "calibration")]
-STAGES = ("copy_in", "preprocess", "network", "postprocess", "copy_out")
+STAGES = ("copy_in", "preprocess", "network", "postprocess", *TASKS, "copy_out")
 _TIMES = ("latency_p50_ms", "latency_p90_ms", "latency_p99_ms", "throughput")
 _GPU_STATE = ("joules_per_image", "watts", "clock_mhz", "celsius")
 _DTYPES: dict[type, type[pl.DataType]] = {str: pl.String, int: pl.Int64, float: pl.Float64, bool: pl.Boolean}
@@ -37,7 +40,7 @@ EMULATED = (pl.col("timer") == "wall_clock") & pl.col("precision").is_in(EMULATE
 
 SCHEMA: dict[str, type[pl.DataType]] = {
     **{name: pl.Int64 if name == "batch" else pl.String for name in (*SETTINGS, "status", "error")},
-    **{figure: pl.Float64 for task in TASKS for figure in TASKS[task].figures},
+    **dict.fromkeys(FIGURES, pl.Float64),
     "images": pl.Int64,
     "timer": pl.String,
     **dict.fromkeys(
@@ -59,6 +62,8 @@ SCHEMA: dict[str, type[pl.DataType]] = {
     "lifted": pl.String,
     "cpu_difference": pl.Float64,
     "mismatch": pl.Boolean,
+    **{x.field(name): pl.Float64 for x in TASKS.values() for name in (*x.figures, "ap_low", "ap_high")},
+    **{f"{task}_ms": pl.Float64 for task in TASKS},
 }
 
 
@@ -72,9 +77,11 @@ def row_from_trial(trial: Path) -> dict[str, Any]:
             known |= {"status": "damaged", "error": faults.pop()}
         else:
             known |= _statistics(samples, record.batch)
-        if (accuracy := unless_damaged(read_accuracy, trial, faults)) and accuracy.resamples:
-            _, known["ap_low"], known["ap_high"] = interval(known["ap"], accuracy.resamples)
-            known["objects_per_class"] = float(np.median([item.objects for item in accuracy.classes]))
+        for task, field, _ in (x for x in APS if x.task in (BOXES, record.task)):
+            accuracy = unless_damaged(partial(read_accuracy, task=task), trial, faults)
+            if accuracy and accuracy.resamples:
+                _, known[f"{field}_low"], known[f"{field}_high"] = interval(known[field], accuracy.resamples)
+                known["objects_per_class"] = float(np.median([item.objects for item in accuracy.classes]))
         if observed := unless_damaged(read_observed, trial, faults):
             known |= {name: getattr(observed.gpu, name) for name in _GPU_STATE}
             known |= {
@@ -89,8 +96,9 @@ def _statistics(samples: pl.DataFrame, batch: int) -> dict[str, float | None]:
     ms = {group["stage"][0]: group["ms"].to_numpy() for group in samples.partition_by("stage")}
     medians = {stage: float(np.median(values)) for stage, values in ms.items()}
     # The profiler's clock timed the plugin, and adds a cost of its own, so nothing may be left.
-    if medians.get("engine", 0) > medians.get("postprocess", math.inf):
-        medians["network"] = medians["engine"] - medians["postprocess"]
+    plugins = medians.get("postprocess", math.inf) + sum(medians.get(task, 0) for task in TASKS)
+    if medians.get("engine", 0) > plugins:
+        medians["network"] = medians["engine"] - plugins
     p90, p99 = np.percentile(ms["latency"], [90, 99]).tolist()
     estimate = median_estimate(ms["latency"])
     return {

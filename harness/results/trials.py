@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from harness.results import store
 from harness.results.accuracy import read_accuracy
 from harness.results.recovery import current_manifest, unless_damaged
 from harness.results.rows import IDENTITY, load_rows, run_names
+from harness.results.task_aps import BY_TASK, own_ap
 from harness.support.estimate import Estimate
 from harness.tasks.boxes.accuracy import Accuracy
 from harness.tasks.boxes.bootstrap import difference
@@ -52,18 +53,23 @@ class Results:
     def record(self, row: Row) -> store.TrialRecord:
         return replace(store.read_record(self.path(row)), dataset=row["dataset"])
 
-    def accuracy(self, row: Row) -> Accuracy | None:
-        return unless_damaged(read_accuracy, self.path(row))
+    def accuracy(self, row: Row, task: str | None = None) -> Accuracy | None:
+        """By default it is that of the row's own task, if that was scored."""
+        return unless_damaged(partial(read_accuracy, task=task or own_ap(row).task), self.path(row))
 
     def ap_difference(self, new: Row, old: Row) -> Estimate | None:
-        return ap_difference(new, self.accuracy(new), old, self.accuracy(old))
+        task = own_ap(new, old).task
+        return ap_difference(new, self.accuracy(new, task), old, self.accuracy(old, task))
 
 
 def ap_difference(new: Row, ours: Accuracy | None, old: Row, theirs: Accuracy | None) -> Estimate | None:
     """Return new minus old with its paired interval, if both were resampled on the same data."""
     if not (ours and theirs and ours.resamples) or new["data"] != old["data"]:
         return None
-    return difference(new["ap"], old["ap"], ours.resamples, theirs.resamples)
+    if (ours.task, ours.truth) != (theirs.task, theirs.truth):
+        return None
+    field = BY_TASK[ours.task].field
+    return difference(new[field], old[field], ours.resamples, theirs.resamples)
 
 
 def latency_ratio(new: Row, old: Row) -> Estimate | None:

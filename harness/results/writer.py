@@ -119,6 +119,7 @@ def _disturbed(trial: Path) -> bool | None:
         if record.status == "ok":  # A JSON file that was edited passes its checksum.
             for read in (read_accuracy, read_layer_times, read_quantisation):
                 read(trial)
+            read_accuracy(trial, record.task)
         return bool((observed := read_observed(trial)) and observed.disturbance)
     except InputError as error:
         warn(f"{error}; the trial runs again")

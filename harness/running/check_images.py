@@ -1,16 +1,15 @@
 """An engine's detections on the first few images, on their way from a trial's process to the check."""
 
+import pickle
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
-
 from harness.backends.base import Detector
 from harness.support.arrays import Image
-from harness.tasks.boxes.head import BatchDetections, Detections, batch_from_detections
+from harness.tasks.boxes.head import Detections
 
 _IMAGES = 4
-_FILE = "checked.npz"
+_FILE = "checked.pickle"
 
 
 def detect_first(detector: Detector, images: Sequence[Image], batch: int) -> list[Detections]:
@@ -20,14 +19,13 @@ def detect_first(detector: Detector, images: Sequence[Image], batch: int) -> lis
 
 def leave_detections(folder: Path, found: Sequence[Detections]) -> None:
     if found:
-        np.savez(folder / _FILE, *batch_from_detections(found))
+        (folder / _FILE).write_bytes(pickle.dumps(found))
 
 
 def take_detections(folder: Path) -> list[Detections]:
     """The file goes, since it is no part of the results."""
     if not (path := folder / _FILE).exists():
         return []
-    with np.load(path) as arrays:
-        found = BatchDetections(*arrays.values()).by_image()
+    found: list[Detections] = pickle.loads(path.read_bytes())
     path.unlink()
     return found

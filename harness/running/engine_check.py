@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,9 +31,9 @@ from harness.support.child import ChildOptions, TimeLimit, run_in_child
 from harness.support.console import Reporter, joined
 from harness.support.errors import HarnessError
 from harness.support.files import cache_dir, content_key
+from harness.tasks.boxes import difference as differences
 from harness.tasks.boxes.head import Detections
 from harness.tasks.preprocess import input_batches
-from harness.tasks.table import TASKS
 
 _ENOUGH_SECONDS = 2
 """After so long on the CPU, no further image is begun."""
@@ -86,7 +87,8 @@ def _judge(job: _Job, report: Reporter) -> _Verdict:
         if not expected or time.monotonic() - start < _ENOUGH_SECONDS:
             expected += detector.detect([read_image(file)])
     with np.errstate(all="ignore"):
-        difference = TASKS[pipeline.task].difference(expected, job.found, pipeline.thresholds)
+        similarity = partial(task.similarity, settings=pipeline.settings) if (task := pipeline.task) else None
+        difference = differences.difference(expected, job.found, pipeline.thresholds, similarity)
     if difference is None or difference <= precision.tolerance:
         return _Verdict(difference)
     indexed = GraphIndex(model.graph)

@@ -4,7 +4,7 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
-from harness.backends.base import Embedded, EngineSpec, Profile
+from harness.backends.base import Embedded, EngineSpec, Pipeline, Profile
 from harness.backends.engine_cache import build_engine, engine_log, engine_source
 from harness.backends.tensorrt.hosts import LIBRARY_NAME, build_host_library, graph_for_builder
 from harness.backends.tensorrt.selftest import find_plugin_host
@@ -33,6 +33,7 @@ _MEANINGS = {
     "boxes": "x1, y1, x2, y2 in input pixels, not clipped",
     "scores": "The class's score, times the objectness where the model has one",
     "classes": "Class index, from 0",
+    "rows": "Which of the network's boxes each detection is",
     "output": "x1, y1, x2, y2 in input pixels, score and index of the best class; zeros if no score passes. "
     "There is no NMS: in DeepStream use DeepStream-Yolo's `NvDsInferParseYolo` with `cluster-mode=2`",
 }
@@ -75,7 +76,10 @@ def _export(experiment: Experiment, folder: Path, deepstream: bool) -> None:
     if deepstream and isinstance(head, Head):
         embedded = Embedded(host, deepstream_plugin(head, thresholds.score))
     else:
-        embedded = Embedded(host, TASKS[model.task].plugin(head, prepared.left_of(thresholds)))
+        embedded = Embedded(
+            host,
+            Pipeline(model.preprocess, head, prepared.left_of(thresholds), 1, settings=model.settings).plugin,
+        )
     options = replace(trial.build, side_by_side=False)
     spec = EngineSpec(
         platform,
@@ -131,11 +135,13 @@ def _write_files(job: tuple[CheckedModel, EngineSpec, str, Path], report: Report
 
 
 def describe_export(model: CheckedModel, spec: EngineSpec, embedded: Embedded, thresholds: Thresholds) -> str:
-    preprocess, platform, outputs = model.preprocess, spec.platform, embedded.plugin.outputs
+    preprocess, platform, outputs = model.preprocess, spec.platform, embedded.plugin.all_outputs
     meanings = _SSD_MEANINGS if embedded.plugin.name == "DetectionPostProcess" else _MEANINGS
+    meanings = {**meanings, **(TASKS[model.task].meanings if model.task in TASKS else {})}
+    further = (item for plugin in embedded.plugin.chain for item in plugin.further)
     tensors = [
         (INPUT, preprocess.shape, "float32", str(preprocess)),
-        *((*item, meanings[item.name]) for item in outputs),
+        *((*item, meanings[item.name]) for item in (*further, *outputs)),
     ]
     settings = thresholds_in_use(vars(thresholds)) if len(outputs) > 1 else {"score": thresholds.score}
     loading = {

@@ -7,12 +7,14 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime, timezone
+from functools import cached_property
 from pathlib import Path
 from queue import Empty, SimpleQueue
 
 from harness.planning.plan import PlannedTrial
 from harness.results import store
 from harness.results.rows import row_from_trial
+from harness.results.task_aps import APS
 from harness.results.writer import ResultWriter
 from harness.running.assignment import Chooser
 from harness.running.durations import Durations, TrialKeys, time_left
@@ -49,7 +51,7 @@ class Scheduler:
 
     def run(self, places: Sequence[int]) -> None:
         self._waiting, first = dict.fromkeys(places), self._plans.first
-        self._served = passes(places, self._plans.trials, self._images)
+        self._served = passes(places, self._plans.trials, self._weighted_images)
         self._keys = {x: self._keys_of(x, first[x]) for x in places if first[x].record.status == "ok"}
         if words := self._time_left():
             say(f"Trials: {len(places)} to run, in {words}")
@@ -64,6 +66,12 @@ class Scheduler:
             self._pool.stop()
             for thread in self._threads.values():  # One may be about to commit.
                 thread.join(10)
+
+    @cached_property
+    def _weighted_images(self) -> int:
+        """So many images' boxes would take the memory of the heaviest task's detections."""
+        tasks = (item.pipeline.task for item in self._plans.first)
+        return self._images * max((task.weight for task in tasks if task), default=1)
 
     def _keys_of(self, place: int, item: PlannedTrial) -> TrialKeys:
         timing, images = self._plans.planner.experiment.timing, self._images if item.categories else 0
@@ -89,7 +97,7 @@ class Scheduler:
                 del self._waiting[place]
                 self._running[worker], self._step = place, ("", 0, 0)
                 items, planner = self._plans.by_worker[worker], self._plans.planner
-                sharing = sharing_with(place, self._plans.trials, self._waiting, self._images)
+                sharing = sharing_with(place, self._plans.trials, self._waiting, self._weighted_images)
                 others = {items[x].id: items[x].pipeline for x in sharing}
                 timing, timeout = planner.experiment.timing, planner.experiment.timeout
                 job = TrialJob(items[place], planner.dataset, timing, timeout, others)
@@ -180,4 +188,6 @@ def _outcome(trial: Path) -> str:
         return f"{row['status']}: {row['error']}" + (
             f" (see {log})" if (log := trial / store.LOG).exists() else ""
         )
-    return f"{row['latency_p50_ms']:.3f} ms" + ("" if row["ap"] is None else f", AP {row['ap']:.4f}")
+    return f"{row['latency_p50_ms']:.3f} ms" + "".join(
+        f", {x.title} {row[x.field]:.4f}" for x in APS if row[x.field] is not None
+    )

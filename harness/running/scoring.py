@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 
 from harness.backends.base import FileDetector, Pipeline
-from harness.data.annotations import Annotations
 from harness.data.dataset import Dataset
 from harness.results.accuracy import write_accuracy
 from harness.results.checksums import write_checked
@@ -20,10 +21,12 @@ from harness.support.child_pool import children_mapping
 from harness.support.console import Reporter
 from harness.support.machine import usable_cores
 from harness.tasks.boxes.accuracy import Accuracy
+from harness.tasks.boxes.class_mixups import class_mixup
+from harness.tasks.boxes.evaluation import evaluate, rows_from_table, table_from_detections
 from harness.tasks.boxes.head import BatchDetections
-from harness.tasks.boxes.matching import Matches
+from harness.tasks.boxes.matching import Matches, matcher
 from harness.tasks.boxes.scores import Scores
-from harness.tasks.table import TASKS
+from harness.tasks.objects import TaskScorer
 
 DETECTING, SCORING = "detecting", "scoring"
 _TRIALS_A_PROCESS, _CORES_A_PROCESS = 3, 2
@@ -32,7 +35,12 @@ _IMAGES_A_PART = 1024
 """So many are matched at a time, while the later ones are being detected."""
 
 Batches = Sequence[BatchDetections]
-Part = tuple[pl.DataFrame, Matches]
+
+
+class Part(NamedTuple):
+    table: pl.DataFrame
+    boxes: Matches
+    details: Matches | None
 
 
 @dataclass(frozen=True)
@@ -40,37 +48,54 @@ class Scored:
     """What a trial stores of its accuracy."""
 
     scores: Scores
-    accuracy: Accuracy
+    accuracies: Sequence[Accuracy]
+    """The boxes', and then any of masks or keypoints."""
     counts: pl.DataFrame
     detections: bytes
     note: str | None
 
     def write(self, folder: Path) -> None:
         write_checked(folder / DETECTIONS, self.detections)
-        write_accuracy(folder, self.accuracy, self.counts)
+        write_accuracy(folder, self.accuracies, self.counts)
 
 
 class Scorer:
     """Scores a trial's detections, whole or as its parts come."""
 
-    def __init__(self, task: str, truth: Annotations, categories: Sequence[int | None]) -> None:
-        self._task, self._truth, self._categories = TASKS[task], truth, categories
-        self._match = self._task.matcher(truth)
+    def __init__(self, pipeline: Pipeline, dataset: Dataset, categories: Sequence[int | None]) -> None:
+        self._task, self._truth, self._categories = pipeline.task, dataset.annotations, categories
+        self._match, self._details = matcher(self._truth), None
+        if self._task and (truth := dataset.details.get(self._task.name)):
+            self._details = TaskScorer(self._task, self._truth, truth, pipeline.settings)
 
     def __call__(self, batches: Batches, report: Reporter | None = None) -> Scored:
         return self.finish([self.part(batches, 0)])
 
     def part(self, batches: Batches, first: int) -> Part:
-        table = self._task.tabulate(batches, self._categories, first)
-        return table, self._match(table)
+        table = table_from_detections(batches, self._categories, first)
+        boxes = self._match(rows := rows_from_table(self._truth, table))
+        if not self._task:
+            return Part(table, boxes, None)
+        details = np.concatenate([batch.details for batch in batches if batch.details is not None])
+        return Part(
+            table.hstack(self._task.columns(details)),
+            boxes,
+            self._details.match(rows, details) if self._details else None,
+        )
 
     def finish(self, parts: Sequence[Part]) -> Scored:
-        (tables, matches), ids = zip(*parts, strict=True), [image["id"] for image in self._truth.images]
+        (tables, matches, details), ids = (
+            zip(*parts, strict=True),
+            [image["id"] for image in self._truth.images],
+        )
         with ThreadPoolExecutor(1) as thread:
             stored = thread.submit(detections_parquet, table := pl.concat(tables, rechunk=True), ids)
-            scores, accuracy, counts = self._task.evaluate(self._truth, matches)
+            scores, accuracy, counts = evaluate(self._truth, matches)
+            own = [self._details.scores(details)] if self._details else []
+            scores |= own[0][0] if own else {}
+            accuracies = [accuracy, *(x for _, x in own)]
             return Scored(
-                scores, accuracy, counts, stored.result(), self._task.explain(self._truth, table, scores)
+                scores, accuracies, counts, stored.result(), class_mixup(self._truth, table, scores)
             )
 
 
@@ -96,7 +121,7 @@ def score_dataset(
     report: Reporter,
 ) -> list[Scored]:
     """A single trial is matched during the pass. A grid's matches would not all fit in memory."""
-    scorer = Scorer(pipelines[0].task, dataset.annotations, categories)
+    scorer = Scorer(pipelines[0], dataset, categories)
     parts = detect_dataset(detector, dataset, pipelines, report)
     if len(pipelines) > 1:
         return _score_grid(scorer, (found for _, found in parts), len(pipelines), report)

@@ -24,6 +24,7 @@ from harness.running.check_images import detect_first, leave_detections
 from harness.support.arrays import Image
 from harness.support.console import Reporter
 from harness.tasks.boxes.head import Detections
+from harness.tasks.table import task_name
 
 if TYPE_CHECKING:
     from harness.measure.monitor import GpuMonitor
@@ -82,7 +83,7 @@ class EngineTimer:
         if self._monitor:
             from harness.cuda.launcher import compile_programs
 
-            compile_programs(pipeline.plugin.program for pipeline in pipelines)
+            compile_programs(x.program for pipeline in pipelines for x in pipeline.plugin.chain)
 
     def measure(self, pipeline: Pipeline, report: Reporter) -> Timed:
         with suppress(AttributeError):
@@ -107,11 +108,11 @@ class EngineTimer:
             check_again()
         self._ended = time.monotonic()
 
-        plugin, kernels = self._spec.embedded.plugin.name if self._spec.embedded else None, self._kernels
-        if plugin and plugin in kernels:
-            samples["postprocess"] = kernels[plugin]
+        plugins = [x.name for x in self._spec.embedded.plugin.chain] if self._spec.embedded else []
+        stages, kernels = ["postprocess", task_name(pipeline.head)], self._kernels
+        samples |= {stage: kernels[x] for stage, x in zip(stages, plugins, strict=False) if x in kernels}
         nodes, inspected = _listed(self._engine.nodes), _listed(self._engine.layers)
-        layers = layer_times(kernels, nodes, inspected, plugin)
+        layers = layer_times(kernels, nodes, inspected, plugins)
 
         gpu = monitor.conditions if monitor else Conditions()
         trouble = disturbance(gpu, samples["latency"], pipeline.load.pace_ms > 0)

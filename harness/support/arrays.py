@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float32]
+Indices = NDArray[np.intp]
 Ints = NDArray[np.int32]
 Image = NDArray[np.uint8]
 """Height x width x 3, RGB."""

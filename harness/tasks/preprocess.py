@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from harness.cuda.program import Output
 from harness.data.images import ImageFile, read_batches
 from harness.support.arrays import Floats, Image
 from harness.tasks.preprocess_words import ByChannel, fields_from_words
@@ -15,6 +16,8 @@ from harness.tasks.resizing import DESCRIPTIONS, Interpolation, resized_planes
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 LETTERBOX_FILL = 0.5
 """Darknet's, as a network input."""
+MAPPING = Output("mapping", (6,), "float32")
+"""An image's part of `image_mappings`, with two columns, for a plugin that works in the image's pixels."""
 
 Triple = tuple[float, float, float]
 

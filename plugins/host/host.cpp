@@ -114,7 +114,8 @@ private:
     PluginFieldCollection fields{};
 };
 
-Creator creators[] = {{"YoloDecode"}, {"NMS"}, {"DetectionPostProcess"}, {"TableDecode"}, {"LevelDecode"}, {"Stem"}};
+Creator creators[] = {{"YoloDecode"}, {"NMS"}, {"DetectionPostProcess"}, {"TableDecode"}, {"LevelDecode"}, {"Stem"},
+                      {"Masks"}, {"Keypoints"}};
 
 }  // namespace
 }  // namespace harness

@@ -13,14 +13,18 @@ from harness.backends.gpu.jpeg import open_decoder
 from harness.backends.gpu.preprocessor import DeviceImage, GpuPreprocessor
 from harness.backends.gpu.ready import ReadyContext
 from harness.backends.gpu.timer import GpuTimer
+from harness.cuda.launcher import PluginOutputs
 from harness.data.images import ImageFile, read_batches
 from harness.measure.layers import KernelTimes
 from harness.measure.timing import Sampler
 from harness.models.engine import Wiring
 from harness.support.arrays import Floats, Image
 from harness.tasks.boxes.head import BatchDetections, Detections
+from harness.tasks.boxes.postprocess import batch_from_plugin
 from harness.tasks.stem import Stem
-from harness.tasks.table import TASKS
+
+_BOX_OUTPUTS = 5
+"""Those in front of a task's own."""
 
 
 class GpuDetector:
@@ -60,9 +64,9 @@ class GpuDetector:
         for images in chain(batches, [()]):
             context.stream.synchronize()
             done, running = running, images
-            arrays = [[array[: len(done)].copy() for array in item.arrays] for item in outputs]
+            arrays = [[array.copy() for array in self._used(item, len(done))] for item in outputs]
             if images:
-                self._preprocessor.feed(images, context.input.pointer)
+                self._feed(images)
                 context.launch()
                 finish()
                 self.gpu_decoded += sum(isinstance(image, DeviceImage) for image in images)
@@ -72,13 +76,21 @@ class GpuDetector:
 
     def detect(self, images: Sequence[Image]) -> list[Detections]:
         context = self._contexts[0]
-        self._preprocessor.feed(images, context.input.pointer)
+        self._feed(images)
         context.launch()
         context.outputs.buffer.download(context.stream)
         mappings = self._pipeline.mappings(images)  # While the GPU works.
         arrays = [array[: len(images)] for array in context.outputs.arrays]
         context.stream.synchronize()
         return _read(self._pipeline, arrays, mappings).by_image()
+
+    def _feed(self, images: Sequence[Image | DeviceImage]) -> None:
+        self._preprocessor.feed(images, self._contexts[0].input.pointer)
+        self._contexts[0].map_to(images)
+
+    def _used(self, outputs: PluginOutputs, images: int) -> Sequence[NDArray[Any]]:
+        arrays, task = [array[:images] for array in outputs.arrays], self._pipeline.task
+        return [*arrays[:_BOX_OUTPUTS], *task.used(arrays[_BOX_OUTPUTS:])] if task else arrays
 
     def samplers(self, batches: Sequence[Sequence[Image]]) -> list[Sampler]:
         timer = self._timer = GpuTimer(self._contexts, self._preprocessor, self._pipeline.load, batches)
@@ -92,4 +104,7 @@ class GpuDetector:
 
 
 def _read(pipeline: Pipeline, outputs: Sequence[NDArray[Any]], mappings: Floats) -> BatchDetections:
-    return in_images(TASKS[pipeline.task].read_plugin(outputs, pipeline.head, pipeline.thresholds), mappings)
+    found = in_images(batch_from_plugin(outputs, pipeline.head, pipeline.thresholds), mappings)
+    if not (task := pipeline.task):
+        return found
+    return found._replace(details=task.read_plugin(outputs[_BOX_OUTPUTS:], found.counts, mappings))

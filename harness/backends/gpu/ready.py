@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from harness.backends.base import Pipeline
-from harness.backends.gpu.context import Binding, Enqueue, GpuEngine, StreamContext, in_turn
+from harness.backends.gpu.context import Binding, Enqueue, GpuEngine, StreamContext
 from harness.cuda.launcher import AttachedPlugin, load_program
 from harness.cuda.memory import DeviceBuffer, MirroredBuffer, upload
 from harness.cuda.program import tensor_bytes
@@ -52,7 +52,5 @@ class ReadyContext(StreamContext):
                 kernels = load_program(cast_program(math.prod(port.shape), port.dtype, swap))
                 casts.append(partial(kernels.enqueue, pointers, batch, stream))
             self._heads.append(pointers[-1])
-        attached = AttachedPlugin(self._pipeline.plugin, batch)
-        self.outputs = attached.outputs
         self.steps["network"] = partial(self.engine.enqueue, stream)
-        self.steps["postprocess"] = in_turn(*casts, partial(attached.enqueue, self._heads, stream))
+        self._add_steps(AttachedPlugin(self._pipeline.plugin, batch), *casts)

@@ -30,9 +30,12 @@ class GpuTimer:
         """The preprocessor works on the first context's stream."""
         self._contexts, self._preprocessor, self._load, self._batches = contexts, preprocessor, load, batches
         self.launches = 0
-        self._tensors = [DeviceBuffer(contexts[0].input.size) for _ in batches]
-        for images, tensor in zip(batches, self._tensors, strict=True):
+        self._tensors = [[DeviceBuffer(x.size) for x in contexts[0].inputs] for _ in batches]
+        for images, (tensor, *mappings) in zip(batches, self._tensors, strict=True):
             preprocessor.feed(images, tensor.pointer)
+            contexts[0].map_to(images)
+            for copy, source in zip(mappings, contexts[0].mappings, strict=True):
+                copy.copy_from(source, contexts[0].stream)
         contexts[0].stream.synchronize()
         # Writing twice the cache's size leaves nothing else in it.
         self._l2_filler = DeviceBuffer(2 * attribute("L2_CACHE_SIZE")) if load.flush_l2 else None
@@ -47,8 +50,9 @@ class GpuTimer:
             {context: {stage: context.launcher(step) for stage, step in context.steps.items()}}
         )
 
-    def _load_input(self, context: StreamContext, tensor: DeviceBuffer) -> None:
-        context.input.copy_from(tensor, context.stream)
+    def _load_input(self, context: StreamContext, tensors: Sequence[DeviceBuffer]) -> None:
+        for target, tensor in zip(context.inputs, tensors, strict=True):
+            target.copy_from(tensor, context.stream)
         if self._l2_filler:
             self._l2_filler.clear(context.stream)
 
@@ -125,7 +129,7 @@ class GpuTimer:
     def kernels(self) -> KernelTimes:
         context, marks = self._contexts[0], list[list[Event]]()
 
-        def prepare(tensor: DeviceBuffer) -> None:
+        def prepare(tensor: Sequence[DeviceBuffer]) -> None:
             self._load_input(context, tensor)
             for _ in range(5):  # Enqueueing hundreds of layers and their events takes milliseconds.
                 self._hold()

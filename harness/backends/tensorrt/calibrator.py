@@ -3,13 +3,15 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from harness.backends.base import Calibrator
 from harness.cuda.device import open_gpu
 from harness.cuda.memory import upload
 from harness.cuda.streams import Stream
 from harness.data.images import ImageFile
 from harness.support.cache_checksums import is_intact, read_entry, write_entry
-from harness.tasks.preprocess import input_batches
+from harness.tasks.preprocess import MAPPING, input_batches
 
 
 def entropy_calibrator(trt: Any, source: Calibrator, batch: int) -> Any:
@@ -29,12 +31,13 @@ def entropy_calibrator(trt: Any, source: Calibrator, batch: int) -> Any:
             try:
                 if (tensor := next(batches, None)) is None:
                     return None
-                self.buffer = upload(tensor, stream)
+                others = np.ones((batch, *MAPPING.shape), MAPPING.dtype)
+                self.buffers = [upload(others if name == MAPPING.name else tensor, stream) for name in names]
                 stream.synchronize()
             except Exception as error:
                 self.failure = error
                 return None
-            return [self.buffer.pointer]
+            return [buffer.pointer for buffer in self.buffers]
 
         def read_calibration_cache(self) -> bytes | None:
             return read_entry(table)

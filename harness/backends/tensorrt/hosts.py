@@ -19,7 +19,7 @@ from harness.cuda.compiled_plugin import (
     compiled_from_plugin,
     words_from_compiled,
 )
-from harness.cuda.program import Plugin
+from harness.cuda.program import Output, Plugin
 from harness.graph.initializers import add_initializer
 from harness.graph.names import INPUT
 from harness.passes.stem import without_stem
@@ -68,13 +68,21 @@ def graph_with_plugin(graph: bytes, plugin: Plugin, platform: Platform) -> bytes
         add_initializer(model.graph, name, np.frombuffer(data, plugin.inputs[len(inputs)]))
         inputs.append(name)
     model.graph.node.append(_node(plugin, plugin.name, inputs, platform))
+    if then := plugin.then:
+        inputs += [item.name for item in (*plugin.outputs, *then.further)]
+        model.graph.node.append(_node(then, then.name, inputs, platform))
+        batch = model.graph.input[0].type.tensor_type.shape.dim[0]
+        model.graph.input.extend(_declared(item, batch.dim_value or batch.dim_param) for item in then.further)
     model.opset_import.append(helper.make_opsetid("harness", 1))
     del model.graph.output[:]
-    for name, shape, dtype in plugin.outputs:
-        kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
-        model.graph.output.append(helper.make_tensor_value_info(name, kind, ["batch", *shape]))
+    model.graph.output.extend(_declared(item, "batch") for item in plugin.all_outputs)
     serialised: bytes = model.SerializeToString(deterministic=True)
     return serialised
+
+
+def _declared(tensor: Output, batch: int | str) -> onnx.ValueInfoProto:
+    kind = helper.np_dtype_to_tensor_dtype(np.dtype(tensor.dtype))
+    return helper.make_tensor_value_info(tensor.name, kind, [batch, *tensor.shape])
 
 
 def check_host(host: HostName, platform: Platform) -> None:

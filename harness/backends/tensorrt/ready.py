@@ -18,6 +18,7 @@ from harness.models.inputs import has_channels_last, side_input
 from harness.support.arrays import Floats
 from harness.support.errors import HarnessError, InputError
 from harness.tasks.preprocess import Size, stored_input
+from harness.tasks.sizes import SizeRange
 
 _ADVICE = {
     "plugin": "It needs a plugin that is not loaded; give its library as the model's `plugin_library`",
@@ -63,7 +64,7 @@ class ExaminedEngine:
                 f"should have 1 or 3 channels of {', '.join(_IMAGE_TYPES)}"
             )
         self._ranges = engine.profiles(self._image.name)
-        self.sizes = [tuple(map(self._size, shapes)) for shapes in self._ranges]
+        self.sizes = [SizeRange(*map(self._size, shapes)) for shapes in self._ranges]
         """The least, best and greatest of each profile."""
         self.layers = engine.layer_kinds()
 
@@ -76,7 +77,7 @@ class ExaminedEngine:
         return {
             index: (low[0], best[0], high[0])
             for index, ((low, best, high), sizes) in enumerate(zip(self._ranges, self.sizes, strict=True))
-            if all(least <= side <= most for least, side, most in zip(sizes[0], size, sizes[2], strict=True))
+            if sizes.holds(size)
         }
 
     def wiring(self, size: Size) -> Wiring:

@@ -2,15 +2,17 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 
 from harness.graph.decoding import decoding_outputs
 from harness.graph.folding import Dims, Node, StaticGraph
 from harness.graph.names import INPUT
+from harness.models.layout import Place
 from harness.models.onnx.reader import Export
 from harness.support.errors import InputError
 from harness.support.limits import MAX_CLASSES, MAX_ELEMENTS, require_within
+from harness.tasks.boxes.resized import grid_at
 from harness.tasks.boxes.table import Level
 from harness.tasks.preprocess import Size
 
@@ -53,14 +55,35 @@ class Evidence:
 
     @property
     def task(self) -> str:
-        """A YOLO that segments has a table and, at a quarter of the input's size, its masks' prototypes."""
-        shapes, quarter = list(self.outputs.values()), (self.size.height // 4, self.size.width // 4)
-        segments = len(shapes) == 2 and len(shapes[0]) == 2 and shapes[1] == (32, *quarter)
-        return self.metadata.get("task", "segment" if segments else "detect")
+        """In Ultralytics' words."""
+        return self.metadata.get("task", "segment" if self.prototypes or self.own_masks else "detect")
+
+    @property
+    def prototypes(self) -> str | None:
+        """A YOLO that segments has a table, and maps that its masks share."""
+        maps = [name for name, shape in self.outputs.items() if len(shape) == 3 and name != self.own_masks]
+        usual = 32, self.size.height // 4, self.size.width // 4
+        if len(maps) != 1 or len(self.outputs) != 2:
+            return None
+        said = self.metadata.get("task") == "segment" or "proto" in maps[0].lower()
+        return maps[0] if said or self.outputs[maps[0]] == usual else None
+
+    @property
+    def own_masks(self) -> str | None:
+        """RF-DETR has logits for each query, beside its boxes and scores."""
+        rows = [shape[0] for shape in self.outputs.values() if len(shape) == 2]
+        maps = (x for x, shape in self.outputs.items() if len(shape) == 3 and rows.count(shape[0]) > 1)
+        return next((name for name in maps if "mask" in name.lower()), None)
+
+    @property
+    def has_boxes(self) -> bool:
+        return self.task in ("detect", "segment", "pose")
 
     def require_detector(self) -> None:
-        if self.task != "detect":
-            raise InputError(f"it was exported for the task '{self.task}', and only detectors are supported")
+        if not self.has_boxes:
+            raise InputError(
+                f"it was exported for the task '{self.task}', but only detect, segment and pose are supported"
+            )
 
     def levels(self, boxes: int) -> tuple[Level, ...]:
         """Return the usual grids that have this many cells, if there are any."""
@@ -86,7 +109,18 @@ class Evidence:
 
 
 def levels_at(strides: Sequence[int], size: Size) -> tuple[Level, ...]:
-    return tuple(Level(s, *(math.ceil(side / s) for side in reversed(size))) for s in strides)
+    return tuple(Level(stride, *grid_at(size, stride)) for stride in strides)
+
+
+def find_output(place: Place, outputs: Iterable[str]) -> str:
+    key, names = place[0], list(outputs)
+    if isinstance(key, int):
+        found = names[key : key + 1]
+    else:
+        found = [key] if key in names else [name for name in names if key.lower() in name.lower()]
+    if len(found) != 1:
+        raise InputError(f"no single output is {key!r}")
+    return found[0]
 
 
 def evidence_from_graph(export: Export, graph: StaticGraph, outputs: Mapping[str, str]) -> Evidence:

@@ -1,12 +1,14 @@
 """Fitting a layout to the shapes of a graph's outputs."""
 
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple, cast
 
-from harness.models.layout import Layout, Place
+from harness.models.layout import Layout
 from harness.models.onnx.arrangements import table_shape
-from harness.models.onnx.evidence import Evidence
+from harness.models.onnx.carrying import completed, fit_carried
+from harness.models.onnx.evidence import Evidence, find_output
 from harness.support.errors import InputError
 from harness.tasks.boxes.table import BoxFormat, Column, TableHead
 
@@ -30,6 +32,7 @@ class Reading(NamedTuple):
 
 
 def fit(family: str | None, layout: Layout, evidence: Evidence) -> Reading:
+    layout = completed(layout, evidence)
     sources = {key: find_output(place, evidence.outputs) for key, place in layout.places.items()}
     outputs = list(dict.fromkeys(sources.values()))
     columns = {key: Column(outputs.index(sources[key]), first) for key, (_, first) in layout.places.items()}
@@ -40,6 +43,8 @@ def fit(family: str | None, layout: Layout, evidence: Evidence) -> Reading:
     if len(counts) > 1:
         raise InputError("they differ in their number of boxes")
     (boxes,) = counts
+    carried = fit_carried(layout, evidence, outputs, boxes)
+    shapes += tuple(evidence.outputs[output] for output in outputs[len(shapes) :])
     alone = list(sources.values()).count(sources["scores"]) == 1
     background_first = layout.activation == "softmax" and alone and columns["scores"].first == 1
     head = TableHead(
@@ -56,19 +61,32 @@ def fit(family: str | None, layout: Layout, evidence: Evidence) -> Reading:
         evidence.levels(boxes) if layout.box_format == "grid" else (),
         "none" if background_first else layout.activation,
         layout.nms,
+        carried=carried,
     )
+    head = replace(head, ignored=_behind_scores(head))
     if layout.classes and not head.label:
-        head = replace(head, ignored=head.label_limit - layout.classes)
+        head = replace(head, ignored=head.ignored + head.label_limit - layout.classes)
     _check(head, columns, evidence)
     return Reading(
         family, layout, outputs, replace(head, classes=layout.classes if head.label else head.label_limit)
     )
 
 
+def _behind_scores(head: TableHead) -> int:
+    """Return how many carried columns end the scores' output."""
+    column = head.carried.columns[0] if head.carried and not head.label else None
+    follows = column and column.output == head.scores.output and column.first > head.scores.first
+    return head.width(column.output) - column.first if column and follows else 0
+
+
 def _check(head: TableHead, columns: Mapping[str, Column], evidence: Evidence) -> None:
     """Every column must be accounted for. One may be skipped before the scores: the background's."""
-    spans = {"boxes": 4, "scores": head.score_columns + head.ignored}
+    spans = {"boxes": 4, "scores": head.score_columns + head.ignored - _behind_scores(head)}
     ends, gapless = [0] * len(head.shapes), True
+    if carried := head.carried:
+        columns, spans["carried"] = {**columns, "carried": carried.columns[0]}, math.prod(carried.shape)
+        if carried.maps is not None:
+            ends[carried.maps] = head.width(carried.maps)
     for (output, first), key in sorted((column, key) for key, column in columns.items()):
         may_skip = key == "scores" and not head.label and head.activation != "softmax"
         gapless &= first - ends[output] in (0, may_skip)
@@ -77,7 +95,7 @@ def _check(head: TableHead, columns: Mapping[str, Column], evidence: Evidence) -
         not gapless
         or ends != list(map(head.width, range(len(ends))))
         or head.label_limit < 1
-        or head.ignored < 0
+        or head.ignored < _behind_scores(head)
     ):
         raise InputError("they have too many or too few columns")
     width = head.width(head.scores.output)
@@ -85,14 +103,3 @@ def _check(head: TableHead, columns: Mapping[str, Column], evidence: Evidence) -
         raise InputError(f"that would make {head.boxes} boxes of {width} columns")
     if head.box_format == "grid" and not head.levels:
         raise InputError(f"{head.boxes} boxes are not the cells of strides 8, 16 and 32 at {evidence.size}")
-
-
-def find_output(place: Place, outputs: Iterable[str]) -> str:
-    key, names = place[0], list(outputs)
-    if isinstance(key, int):
-        found = names[key : key + 1]
-    else:
-        found = [key] if key in names else [name for name in names if key.lower() in name.lower()]
-    if len(found) != 1:
-        raise InputError(f"no single output is {key!r}")
-    return found[0]

@@ -103,10 +103,10 @@ def outline_from_onnx(files: ModelFiles) -> Outline:
         traced = _trace(export := Export(data, (files.exported or files.path).parent), files)
         task, classes, layout = traced.evidence.task, len(stored_names(export.metadata) or ()), None
         try:
-            if task == "detect":
+            if traced.evidence.has_boxes:
                 _, reading, _ = _read(traced, files)
                 layout = reading.family or ("end2end" if traced.cut else "registered")
-                classes = reading.head.classes or classes
+                classes, task = reading.head.classes or classes, "pose" if reading.layout.keypoints else task
         except InputError as error:
             if files.layout is not None:
                 raise
@@ -139,7 +139,7 @@ def _trace(export: Export, files: ModelFiles) -> _Traced:
     if export.nms_plugin:
         cut: NmsCut | None = export.nms_plugin.cut(graph, tables)
     else:
-        has_nms = evidence.operators[OPERATOR] and evidence.task == "detect"
+        has_nms = evidence.operators[OPERATOR] and evidence.has_boxes
         cut = find_cut(graph, tables, evidence) if has_nms else None
     return _Traced(export, graph, tables, evidence, cut, tables != outputs)
 

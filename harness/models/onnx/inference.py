@@ -9,14 +9,17 @@ import yaml
 
 from harness.models.layout import Layout
 from harness.models.onnx.arrangements import every_layout, paired_outputs
+from harness.models.onnx.carrying import keypoint_forms
 from harness.models.onnx.evidence import MOST_QUERIES, Evidence
 from harness.models.onnx.fitting import Reading, fit
 from harness.models.onnx.layouts import BUILT_IN
+from harness.models.onnx.metadata import stored_keypoints
 from harness.models.onnx.plausibility import Objection
 from harness.support.errors import InputError
 
 Judge = Callable[[Sequence[Reading]], list[list[Objection]]]
 _MOST_SHOWN = 8
+_POSE = ("yolov8", "end2end")
 
 
 class Candidate(NamedTuple):
@@ -52,6 +55,8 @@ class LayoutChooser:
         candidates = self._judged(readings)
         if possible := [x for x in candidates if not x.fault]:
             return self._best(possible)[0].reading, None
+        if isinstance(given, str) and (posed := self._possible(self._with_keypoints([given]))):
+            return posed[0].reading, None
         others = self._possible(self._built_in(BUILT_IN))
         hint = f"; it looks like {others[0].reading.family}" if len(others) == 1 else ""
         name = f"the layout {given}" if isinstance(given, str) else "the layout that was given"
@@ -65,7 +70,7 @@ class LayoutChooser:
         return candidates[0].reading, f"what goes into its NMS looks wrong: {candidates[0].fault}"
 
     def _infer(self) -> Reading:
-        known = self._possible(self._built_in(BUILT_IN))
+        known = self._possible(self._built_in(BUILT_IN)) or self._possible(self._with_keypoints(BUILT_IN))
         if len(known) == 1:
             return known[0].reading
         outputs = f"its outputs, {self._evidence},"
@@ -92,7 +97,7 @@ class LayoutChooser:
         family, forms = (
             (given, BUILT_IN[given].forms(self._evidence)) if isinstance(given, str) else (None, [given])
         )
-        if readings := self._fitting(family, forms):
+        if readings := self._fitting(family, forms) or (family and self._with_keypoints([family])):
             return readings
         cause = ""
         try:
@@ -106,6 +111,18 @@ class LayoutChooser:
 
     def _built_in(self, names: Iterable[str]) -> list[Reading]:
         return [x for name in names for x in self._fitting(name, BUILT_IN[name].forms(self._evidence))]
+
+    def _with_keypoints(self, names: Iterable[str]) -> list[Reading]:
+        """An engine, or a file that has lost its metadata, does not say that its last columns are such."""
+        evidence = self._evidence
+        if len(evidence.outputs) > 1 or stored_keypoints(evidence.metadata):
+            return []
+        forms = ((name, form) for name in names if name in _POSE for form in BUILT_IN[name].forms(evidence))
+        return [
+            x
+            for name, form in forms
+            for x in self._fitting(name, keypoint_forms(form, evidence, self._classes))
+        ]
 
     def _fitting(self, family: str | None, forms: Iterable[Layout]) -> list[Reading]:
         readings = []

@@ -111,7 +111,7 @@ def _like_rfdetr(reading: Reading, x: Evidence) -> bool:
 def _like_rtdetr(reading: Reading, x: Evidence) -> bool:
     if reading.head.label:
         return (reading.layout.normalised and not x.selects) or _like_dfine(reading, x)
-    if len(reading.outputs) == 1:
+    if reading.head.geometry.output == reading.head.scores.output:
         return not x.is_dense(reading.head.boxes)
     plain_attention = x.operators["Softmax"] > 0 and not x.has_queries
     return not (_like_rfdetr(reading, x) or plain_attention)

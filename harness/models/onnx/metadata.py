@@ -22,6 +22,13 @@ def stored_size(metadata: Mapping[str, str]) -> Size | None:
     return None
 
 
+def stored_keypoints(metadata: Mapping[str, str]) -> tuple[int, int] | None:
+    match _literal(metadata, "kpt_shape"):
+        case [int(points), int(values)]:
+            return points, values
+    return None
+
+
 def _literal(metadata: Mapping[str, str], key: str) -> object:
     text = metadata.get(key, "None")
     require_within(f"its metadata '{key}' has", len(text), MAX_TEXT_BYTES, "bytes")

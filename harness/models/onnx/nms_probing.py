@@ -31,7 +31,7 @@ from harness.support.arrays import Floats
 from harness.support.errors import HarnessError
 from harness.tasks.boxes.head import Detections, Thresholds
 from harness.tasks.boxes.postprocess import Choices
-from harness.tasks.boxes.table import BoxFormat, Column, TableHead, table_detections
+from harness.tasks.boxes.table import BoxFormat, Carried, Column, TableHead, table_detections
 from harness.tasks.preprocess import Size
 
 _MOST_TENSORS, _MOST_VALUES = 32, 25_000_000
@@ -76,17 +76,23 @@ def find_cut(source: StaticGraph, outputs: Mapping[str, str], evidence: Evidence
     settings = _Settings(built_in_score(graph, tensors), iou, per_class)
     behind = behind_nms(ending)
     rows = [tensor for tensor in dict.fromkeys(tensors) if tensor in behind]
-    for tables, layouts in _cuts(graph, ending, behind):
+    maps = {
+        x: tensor for x, tensor in zip(evidence.outputs, tensors, strict=True) if x == evidence.prototypes
+    }
+    for cut, layouts in _cuts(graph, ending, behind):
+        tables = cut | maps
         shapes = {name: graph.shape(tensor)[1:] for name, tensor in tables.items()}
         # Lowering keeps the names of the file's own tensors, but not of those that it adds.
         if not all(source.has(x) and source.known_shape(x) == graph.shape(x) for x in tables.values()):
             continue
-        if (end := _End.between(graph, list(tables.values()), rows)) is None:
+        if (end := _End.between(graph, list(tables.values()), [*rows, *maps.values()])) is None:
             continue
         for layout in layouts:
             with suppress(HarnessError):
                 head = fit(None, layout, replace(evidence, outputs=shapes)).head
-                if found := _behaviour(end, head, settings, evidence.size):
+                if len(head.shapes) == len(tables) and (
+                    found := _behaviour(end, head, settings, evidence.size)
+                ):
                     own = OwnNms(OPERATOR, end.serialised, found[0], end.batch)
                     return NmsCut(tables, layout, found[1], own)
     return None
@@ -130,8 +136,8 @@ class _End:
     @classmethod
     def between(cls, graph: StaticGraph, cut: Sequence[str], outputs: Sequence[str]) -> "_End | None":
         """Return None if the outputs need more than the cut, or not all of it."""
-        nodes, batch = graph.live_nodes(outputs, cut), graph.shape(INPUT)[0]
-        read = {name for node in nodes for name in node.inputs}
+        nodes, batch = graph.live_nodes(set(outputs) - set(cut), cut), graph.shape(INPUT)[0]
+        read = {*outputs, *(name for node in nodes for name in node.inputs)}
         if INPUT in read or not read.issuperset(cut):
             return None
         body = helper.make_graph([node.proto() for node in nodes], "nms", [], [])
@@ -157,10 +163,14 @@ def _behaviour(
     """Return how to read the end's outputs, and the thresholds with which ours gives the same."""
     lowest = max(settings.score, Thresholds.score)
     apart = _apart(head, lowest, size)
-    found = _find_rows(end(_tables(head, apart.boxes, _one_hot(apart, head))), apart, lowest)
+    found = _find_rows(outputs := end(_tables(head, apart.boxes, _one_hot(apart, head))), apart, lowest)
     if not found or settings.per_class < min(found[1], _SCORED_BY_COCO):
         return None
     rows, kept = found
+    if head.carried:
+        if not (carried := _find_carried(outputs, rows, head.carried)):
+            return None
+        rows = replace(rows, carried=carried)
     crowd = _tables(head, *_crowd(head, lowest, size))
     theirs = table_detections(end(crowd), rows, Thresholds(lowest, 1, rows.boxes))
     for multi_label, agnostic in _MODES:
@@ -168,6 +178,23 @@ def _behaviour(
         if all(map(_close, ours, theirs)):
             most = kept if kept < len(apart.scores) else None
             return rows, Choices(settings.score or None, settings.iou, most, multi_label, agnostic)
+    return None
+
+
+def _marks(boxes: int, carried: Carried) -> Floats:
+    """Return values for the boxes to carry, each unlike any other and any class, score or corner."""
+    return -np.random.default_rng(0).uniform(1, 100, (boxes, math.prod(carried.shape))).astype(np.float32)
+
+
+def _find_carried(outputs: Sequence[Floats], rows: TableHead, carried: Carried) -> Carried | None:
+    """Find the columns in which the best box's own values come out, unchanged."""
+    own = _marks(1, carried)[0]
+    best = outputs[rows.scores.output].reshape(rows.boxes, -1)[:, rows.scores.first].argmax()
+    for index, table in enumerate(outputs):
+        for start in range(table.shape[1] if table.ndim == 2 and len(table) == rows.boxes else 0):
+            if _close(table[best, start : start + len(own)], own):
+                maps = None if carried.maps is None else len(outputs) - 1
+                return replace(carried, columns=(Column(index, start),), maps=maps)
     return None
 
 
@@ -218,14 +245,21 @@ def _tables(head: TableHead, corners: Floats, scores: Floats) -> list[Floats]:
     if head.objectness:
         factor = np.sqrt(scores.max(axis=1, keepdims=True))
         parts, scores = [*parts, (head.objectness, factor)], scores / factor
+    if carried := head.carried:
+        parts.append((carried.columns[0], _marks(head.boxes, carried)))
     for (output, first), values in (*parts, (head.scores, scores)):
         tables[output][: len(values), first : first + values.shape[1]] = values
-    return [np.ascontiguousarray(table.T if head.transposed else table) for table in tables]
+    return [
+        np.zeros(shape, np.float32)
+        if len(shape) == 3
+        else np.ascontiguousarray(x.T if head.transposed else x)
+        for x, shape in zip(tables, head.shapes, strict=True)
+    ]
 
 
 def _find_rows(outputs: Sequence[Floats], fed: Detections, lowest: float) -> tuple[TableHead, int] | None:
     """Find the columns that hold the best of what was fed. Return them, and how many were kept."""
-    tables = {index: x.reshape(len(x), -1) for index, x in enumerate(outputs) if x.ndim and x.size}
+    tables = {index: x.reshape(len(x), -1) for index, x in enumerate(outputs) if 0 < x.ndim < 3 and x.size}
     columns = [Column(index, first) for index, table in tables.items() for first in range(table.shape[1])]
     for score in columns:
         values = tables[score.output][:, score.first]

@@ -1,5 +1,6 @@
 """Whether the values in a network's outputs can mean what a reading says."""
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -30,8 +31,9 @@ def objections(reading: Reading, values: Mapping[str, Floats], size: Size) -> li
 
     def read(column: Column, count: int | None = 1) -> Floats:
         raw, images = values[reading.outputs[column.output]], len(values[reading.outputs[0]])
-        shape = (images, -1, head.boxes) if head.transposed else (images, head.boxes, -1)
-        table = raw.reshape(shape).swapaxes(1, 2) if head.transposed else raw.reshape(shape)
+        transposed = head.transposed and len(head.shapes[column.output]) < 3
+        shape = (images, -1, head.boxes) if transposed else (images, head.boxes, -1)
+        table = raw.reshape(shape).swapaxes(1, 2) if transposed else raw.reshape(shape)
         return table[..., column.first :][..., :count].reshape(images * head.boxes, -1)
 
     def every() -> Iterator[Objection]:
@@ -42,9 +44,14 @@ def objections(reading: Reading, values: Mapping[str, Floats], size: Size) -> li
         if head.label:
             yield from _labels(read(head.label))
         yield from _range(read(head.scores, head.score_columns), reading)
+        if (carried := head.carried) and reading.layout.keypoints:
+            points = read(carried.columns[0], math.prod(carried.shape)).reshape(-1, *carried.shape)
+            yield from _keypoints(points, read(head.geometry, 4), head)
         if not head.label:
             start = 4 if head.geometry == (head.scores.output, 0) else 0
-            columns = read(Column(head.scores.output, start), None)
+            after = [x.first for x in (carried.columns if carried else ()) if x.output == head.scores.output]
+            end = max(after, default=0) if max(after, default=0) > head.scores.first else None
+            columns = read(Column(head.scores.output, start), end and end - start)
             if columns.shape[1] > 1 and len(columns := columns[np.isfinite(columns).all(axis=1)]):
                 judge = _probabilities if reading.layout.activation == "none" else _logits
                 yield from judge(columns, head.scores.first - start, reading)
@@ -106,6 +113,19 @@ def _boxes(boxes: Floats, reading: Reading, size: Size) -> Iterator[Objection]:
         yield Objection(f"most of its boxes lie far outside its input of {size}")
 
 
+def _keypoints(points: Floats, boxes: Floats, head: TableHead) -> Iterator[Objection]:
+    if points.shape[2] == 3 and not _are_probabilities(points[..., 2]):
+        yield Objection("its keypoints' third values are not from 0 to 1")
+    first, second = boxes[:, :2], boxes[:, 2:]
+    centres, sides = (
+        ((first + second) / 2, second - first) if head.box_format == "corners" else (first, second)
+    )
+    real = np.isfinite(boxes).all(axis=1) & (sides > 0).all(axis=1)
+    reach = np.abs(points[real, :, :2] - centres[real, None]) / sides[real].max(axis=1)[:, None, None]
+    if real.any() and np.median(reach, axis=0).max() > 2:
+        yield Objection("its keypoints lie far from their boxes")
+
+
 def _labels(labels: Floats) -> Iterator[Objection]:
     if (error := np.nan_to_num(np.abs(labels - np.rint(labels))).max()) > 0:
         yield Objection(
@@ -138,6 +158,7 @@ def _probabilities(columns: Floats, skipped: int, reading: Reading) -> Iterator[
     """`columns` are all that follow the boxes. The first may be a class, the background or the objectness."""
     head, ends = reading.head, np.median(columns[:, [0, -1]], axis=0)
     exclusive = np.abs(columns.sum(axis=1) - 1).max() < _SLACK and not (columns[:, 0] == 1).all()
+    spare = columns.shape[1] > skipped + head.score_columns
     shared = head.geometry.output == head.scores.output
     if shared:  # One class behind an objectness near 0 sums to 1 as well.
         first, last = bool(exclusive and ends[0] > 0.5), False
@@ -147,13 +168,13 @@ def _probabilities(columns: Floats, skipped: int, reading: Reading) -> Iterator[
     skips = bool(skipped) and not (shared and head.objectness)
     if first and not skips:
         yield Objection("its first score is high in most boxes, so it is probably the background's")
-    elif last and not head.ignored:
+    elif last and not spare:
         yield Objection(
             "its last score is high in most boxes, so it is probably the background's; set `classes`"
         )
-    elif exclusive and not (shared or skips or head.ignored):
+    elif exclusive and not (shared or skips or spare):
         yield Objection("its scores sum to 1, so one is the background's", False)
-    if (skips and not first and (last or not exclusive)) or (head.ignored and not last):
+    if (skips and not first and (last or not exclusive)) or (spare and not last):
         yield Objection("the column that is left out does not look like the background's", False)
 
 

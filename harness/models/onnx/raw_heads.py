@@ -9,8 +9,7 @@ from onnx import TensorProto
 
 from harness.graph.folding import Dims, StaticGraph
 from harness.models.layout import DISTANCES, Layout, Place
-from harness.models.onnx.evidence import Evidence, levels_at
-from harness.models.onnx.fitting import find_output
+from harness.models.onnx.evidence import Evidence, find_output, levels_at
 from harness.support.errors import InputError
 from harness.tasks.boxes.table import Level
 

@@ -70,11 +70,11 @@ class LikelyTruth:
         self._annotations = Annotations(
             path=Path(), images=images, boxes=boxes, categories={box["category_id"]: "" for box in boxes}
         )
-        self._float_ap = self._ap(found) if boxes else 0.0
+        self.float_ap = self._ap(found) if boxes else 0.0
 
     def loss(self, found: Sequence[Detections]) -> float:
         """Return the fall in AP from the float model's detections to these."""
-        return self._float_ap - self._ap(found)
+        return self.float_ap - self._ap(found)
 
     def _ap(self, found: Sequence[Detections]) -> float:
         rows = [

@@ -7,7 +7,6 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from harness.data.dataset import Dataset
 from harness.experiment.schema import Sweep
 from harness.planning.hardware import Hardware, probe_hardware
 from harness.results.environment import describe_machine
@@ -59,7 +58,7 @@ class NodeActor:
             item = replace(
                 item, engine=replace(spec, calibrator=replace(source, table=str(path), images=images))
             )
-        job = replace(job, item=item, dataset=Dataset(job.dataset.annotations, files))
+        job = replace(job, item=item, dataset=replace(job.dataset, files=files))
         with tempfile.TemporaryDirectory() as folder:
             record = self._executor.perform(job, Path(folder), lambda *_: None)
             return record, {path.name: path.read_bytes() for path in Path(folder).glob("[!.]*")}

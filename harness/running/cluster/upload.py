@@ -36,7 +36,9 @@ class Upload:
                 spec, calibrator=replace(source, table=f"tuning/{Path(source.table).name}", images=images)
             )
         item = replace(job.item, engine=spec, files=ModelFiles(Path(job.item.files.path.name)))
-        self.job = replace(job, item=item, dataset=Dataset(dataset.annotations, files))
+        self.job = replace(
+            job, item=item, dataset=Dataset(dataset.annotations, files, details=dataset.details)
+        )
 
     def _add(self, paths: Sequence[Path], digests: Sequence[str]) -> list[str]:
         names = [f"received/{digest}{_suffix(path)}" for path, digest in zip(paths, digests, strict=False)]

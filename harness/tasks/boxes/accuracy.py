@@ -20,3 +20,6 @@ class Accuracy:
     classes: list[ClassAccuracy]
     precision: dict[str, list[float]]
     """At 101 recalls from 0 to 1, averaged over the classes, for some IoU thresholds."""
+    task: str = "boxes"
+    truth: str | None = None
+    """For masks or keypoints, a key of those that were annotated, and of the sigmas."""

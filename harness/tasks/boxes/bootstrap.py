@@ -10,9 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from harness.support.arrays import Indices
 from harness.support.estimate import Estimate, Z
 from harness.support.waiting import map_in_threads
-from harness.tasks.boxes.matching import IOUS, Flags, Indices, Matches, Reals
+from harness.tasks.boxes.matching import IOUS, Flags, Matches, Reals
 
 RESAMPLES = 400
 MIN_IMAGES = 10

@@ -1,7 +1,6 @@
 """A data set's detections as columns, and their scores."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
@@ -11,7 +10,7 @@ from harness.support.errors import HarnessError
 from harness.tasks.boxes.accuracy import Accuracy
 from harness.tasks.boxes.breakdown import break_down, count_by_image
 from harness.tasks.boxes.head import BatchDetections
-from harness.tasks.boxes.matching import Matches, Reals, joined, matcher
+from harness.tasks.boxes.matching import Matches, Reals, joined
 from harness.tasks.boxes.scores import Scores, scores_from_matches
 
 
@@ -19,7 +18,9 @@ def table_from_detections(
     found: Sequence[BatchDetections], categories: Sequence[int | None], first: int
 ) -> pl.DataFrame:
     """Return a row for each detection, whose `image` is a position in the data set, from `first` on."""
-    counts, boxes, scores, classes = (np.concatenate(part) for part in zip(*found, strict=True))
+    counts, boxes, scores, classes = (
+        np.concatenate(part) for part in zip(*(x[:4] for x in found), strict=True)
+    )
     if classes.max(initial=0) >= len(categories):
         raise HarnessError(
             f"the model found class {classes.max()}, but only {len(categories)} classes are known; "
@@ -36,19 +37,13 @@ def table_from_detections(
     )
 
 
-def table_matcher(truth: Annotations) -> Callable[[pl.DataFrame], Matches]:
+def rows_from_table(truth: Annotations, detections: pl.DataFrame) -> Reals:
+    """Return them as `match` takes them. The code of a category that the annotations lack is NaN."""
     codes = {str(category): code for category, code in truth.category_codes().items()}
-    return partial(_match_table, codes, matcher(truth))
-
-
-def _match_table(
-    codes: dict[str, float], match: Callable[[Reals], Matches], detections: pl.DataFrame
-) -> Matches:
     found = detections["category_id"].unique().drop_nulls()
     known = pl.Series([codes.get(str(category)) for category in found], dtype=pl.Float64)
     code = pl.col("category_id").replace_strict(found, known, default=None, return_dtype=pl.Float64)
-    rows = detections.select("image", "x", "y", "width", "height", "score", code).drop_nulls()
-    return match(rows.cast(pl.Float64).to_numpy())
+    return detections.select("image", "x", "y", "width", "height", "score", code).cast(pl.Float64).to_numpy()
 
 
 def evaluate(truth: Annotations, parts: Sequence[Matches]) -> tuple[Scores, Accuracy, pl.DataFrame]:

@@ -3,11 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from harness.support.arrays import Floats, Ints
+from harness.support.arrays import Floats, Indices, Ints
 
 GridKind = Literal["yolo", "new_coords", "region", "region_softmax", "gaussian"]
 
@@ -85,6 +86,28 @@ class Detections(NamedTuple):
     scores: Floats
     classes: Ints
 
+    def taken(self, rows: Indices) -> "Detections":
+        return Detections(self.boxes[rows], self.scores[rows], self.classes[rows])
+
+
+Details = NDArray[Any]
+"""A mask or keypoints for each of some detections, in a form that is their task's."""
+
+
+class Instances(Detections):
+    """Detections of a task that finds more than boxes."""
+
+    details: Details
+
+    def taken(self, rows: Indices) -> "Instances":
+        return with_details(super().taken(rows), self.details[rows])
+
+
+def with_details(found: Detections, details: Details) -> Instances:
+    instances = Instances(*found)
+    instances.details = details
+    return instances
+
 
 class BatchDetections(NamedTuple):
     """Several images' `Detections` in one set of columns, image after image."""
@@ -93,12 +116,18 @@ class BatchDetections(NamedTuple):
     boxes: Floats
     scores: Floats
     classes: Ints
+    details: Details | None = None
 
     def by_image(self) -> list[Detections]:
-        ends = pairwise(accumulate(self.counts.tolist(), initial=0))
-        return [Detections(self.boxes[a:b], self.scores[a:b], self.classes[a:b]) for a, b in ends]
+        parts = [slice(*ends) for ends in pairwise(accumulate(self.counts.tolist(), initial=0))]
+        found = [Detections(self.boxes[x], self.scores[x], self.classes[x]) for x in parts]
+        if self.details is None:
+            return found
+        return [with_details(item, self.details[x]) for item, x in zip(found, parts, strict=True)]
 
 
 def batch_from_detections(found: Sequence[Detections]) -> BatchDetections:
     counts = np.array([len(item.scores) for item in found], np.int32)
-    return BatchDetections(counts, *map(np.concatenate, zip(*found, strict=True)))
+    boxes, scores, classes = map(np.concatenate, zip(*found, strict=True))
+    details = [item.details for item in found if isinstance(item, Instances)]
+    return BatchDetections(counts, boxes, scores, classes, np.concatenate(details) if details else None)

@@ -10,7 +10,7 @@ from harness.support.errors import InputError
 from harness.tasks.boxes.head import Head, Thresholds
 from harness.tasks.boxes.levels import LevelHead, least_logit
 from harness.tasks.boxes.ssd import DetectionPostProcess
-from harness.tasks.boxes.table import Column, TableHead
+from harness.tasks.boxes.table import Carried, Column, TableHead
 from harness.tasks.preprocess import Preprocess
 
 InputType = Literal["float32", "float16"]
@@ -104,7 +104,9 @@ def table_plugin(head: TableHead, thresholds: Thresholds, dtype: InputType = "fl
     }
     blocks = math.ceil(head.boxes / (_SCAN_THREADS if head.objectness else _WARP))
     program = Program("table.cu", constants, _launches(blocks, constants))
-    return _plugin("TableDecode", program, (dtype,) * len(head.shapes), _detection_outputs(thresholds))
+    return _plugin(
+        "TableDecode", program, (dtype,) * len(head.shapes), _detection_outputs(thresholds, head.carried)
+    )
 
 
 def level_plugin(head: LevelHead, thresholds: Thresholds) -> Plugin:
@@ -125,6 +127,7 @@ def level_plugin(head: LevelHead, thresholds: Thresholds) -> Plugin:
         "PLANE_LIST": _listed(*planes),
         "CODING": head.coding.upper(),
         "BINS": head.bins,
+        "BIN_LIST": _listed(*map(float, head.bin_values or range(head.bins))),
         "CELL_CENTRE": float(head.cell_centre),
         "OBJECTNESS": first.objectness is not None,
         "LEAST_LOGIT": float(least_logit(thresholds.score)),
@@ -133,7 +136,7 @@ def level_plugin(head: LevelHead, thresholds: Thresholds) -> Plugin:
     }
     inputs = (PACKED_FP16 if head.packed else "float32",) * len(head.shapes)
     program = Program("levels.cu", constants, _launches(blocks, constants))
-    return _plugin("LevelDecode", program, inputs, _detection_outputs(thresholds))
+    return _plugin("LevelDecode", program, inputs, _detection_outputs(thresholds, head.carried))
 
 
 def nms_plugin(
@@ -257,13 +260,14 @@ def _launches(scan_blocks: int, constants: Mapping[str, Constant]) -> tuple[Laun
     )
 
 
-def _detection_outputs(thresholds: Thresholds) -> tuple[Output, ...]:
+def _detection_outputs(thresholds: Thresholds, carried: Carried | None = None) -> tuple[Output, ...]:
     rows = thresholds.max_detections
     return (
         Output("counts", (1,), "int32"),
         Output("boxes", (rows, 4), "float32"),
         Output("scores", (rows,), "float32"),
         Output("classes", (rows,), "int32"),
+        *([Output("rows", (rows,), "int32")] if carried else ()),
     )
 
 

@@ -7,11 +7,11 @@ from typing import Literal
 
 import numpy as np
 
-from harness.support.arrays import Floats
+from harness.support.arrays import Floats, Indices
 from harness.tasks.boxes.head import Detections, Thresholds
 from harness.tasks.boxes.nms import find_candidates, selected
 from harness.tasks.boxes.rounding import series_exp, series_sigmoid
-from harness.tasks.boxes.table import Column
+from harness.tasks.boxes.table import Carried, Column
 
 Coding = Literal["anchors", "distances", "grid"]
 
@@ -47,6 +47,9 @@ class LevelHead:
     """The export keeps only so many candidates."""
     packed: bool = False
     """On the GPU the outputs are FP16 with the channels last, as TensorRT's convolutions write them."""
+    carried: Carried | None = None
+    bin_values: tuple[float, ...] = ()
+    """If not 0, 1, 2 and so on, as when an export's weights were rounded."""
 
     def grid(self, plane: Plane) -> tuple[int, int]:
         return self.shapes[plane.scores.output][1:]
@@ -67,25 +70,29 @@ def least_logit(score: float) -> np.float32:
 
 def level_detections(outputs: Sequence[Floats], head: LevelHead, thresholds: Thresholds) -> Detections:
     """Decode one image's outputs and choose among the boxes."""
-    return selected(level_candidates(outputs, head, thresholds), thresholds)
+    return selected(level_candidates(outputs, head, thresholds)[0], thresholds)
 
 
 @np.errstate(all="ignore")
-def level_candidates(outputs: Sequence[Floats], head: LevelHead, thresholds: Thresholds) -> Detections:
-    """Return all that pass, by box and class; or the `top` ones, best first."""
+def level_candidates(
+    outputs: Sequence[Floats], head: LevelHead, thresholds: Thresholds
+) -> tuple[Detections, Indices]:
+    """Return all that pass, by box and class, or the `top` ones, best first; and their rows."""
     parts = [_decode(outputs, head, plane, least_logit(thresholds.score)) for plane in head.planes]
-    boxes, scores = map(np.concatenate, zip(*parts, strict=True))
+    boxes, scores, cells = map(np.concatenate, zip(*parts, strict=True))
+    firsts = np.cumsum([0, *(math.prod(head.grid(plane)) for plane in head.planes[:-1])])
+    rows = cells + firsts.repeat([len(part[2]) for part in parts])
     box, label = find_candidates(boxes, scores, head.applied(thresholds))
     if head.top:
         best = np.argsort(-scores[box, label], kind="stable")[: head.top]
         box, label = box[best], label[best]
-    return Detections(boxes[box], scores[box, label], label)
+    return Detections(boxes[box], scores[box, label], label), rows[box]
 
 
 def _decode(
     outputs: Sequence[Floats], head: LevelHead, plane: Plane, least: np.float32
-) -> tuple[Floats, Floats]:
-    """Return the corners and scores of the boxes whose logits may pass."""
+) -> tuple[Floats, Floats, Indices]:
+    """Return the corners, scores and cells of the boxes whose logits may pass."""
 
     def read(column: Column, count: int) -> Floats:
         return outputs[column.output][column.first : column.first + count].reshape(count, -1)
@@ -103,11 +110,11 @@ def _decode(
     first, second, stride = terms[:2], terms[2:], np.float32(plane.stride)
     point = np.array(np.divmod(cells, head.grid(plane)[1])[::-1], np.float32) + np.float32(head.cell_centre)
     if head.coding == "distances":
-        return np.concatenate([(point - first) * stride, (point + second) * stride]).T, scores.T
+        return np.concatenate([(point - first) * stride, (point + second) * stride]).T, scores.T, cells
     anchor = np.array(plane.anchor, np.float32)[:, None]
     half = (second * second * anchor if head.coding == "anchors" else second * stride) * np.float32(0.5)
     centre = (point + first) * stride
-    return np.concatenate([centre - half, centre + half]).T, scores.T
+    return np.concatenate([centre - half, centre + half]).T, scores.T, cells
 
 
 def _box_terms(values: Floats, head: LevelHead) -> Floats:
@@ -119,6 +126,6 @@ def _box_terms(values: Floats, head: LevelHead) -> Floats:
         return values
     logits = values.reshape(4, head.bins, -1)
     powers = series_exp(logits - logits.max(axis=1, keepdims=True))
-    weighted = powers * np.arange(head.bins, dtype=np.float32)[:, None]
+    weighted = powers * np.array(head.bin_values or range(head.bins), np.float32)[:, None]
     means: Floats = weighted.cumsum(axis=1)[:, -1] / powers.cumsum(axis=1)[:, -1]  # Summed in order.
     return means

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from harness.data.annotations import Annotations
+from harness.support.arrays import Indices
 from harness.support.waiting import map_in_threads
 
 IOUS = np.linspace(0.5, 0.95, 10)
@@ -21,7 +22,6 @@ _PAIRS_AT_ONCE = 1 << 16
 """So few stay in the processor's cache."""
 _BY_DETECTION = "image", "label", "score", "hit", "ignored", "rank"
 
-Indices = NDArray[np.intp]
 Flags = NDArray[np.bool_]
 Reals = NDArray[np.float64]
 
@@ -46,6 +46,16 @@ class Matches:
     """The same, when only the small, the medium or the large objects count."""
 
 
+class Rules(NamedTuple):
+    """Where a task's matching differs from that of boxes."""
+
+    overlaps: Callable[[Indices, Indices], Reals] | None = None
+    """Between some detections and some objects, by their places, in place of their boxes' IoU."""
+    most: int = MOST
+    ignored: Flags | None = None
+    """The objects that need not be found."""
+
+
 class _Objects(NamedTuple):
     """In the order of their `group`, which is a number for each class in each image."""
 
@@ -53,6 +63,8 @@ class _Objects(NamedTuple):
     box: Reals
     area: Reals
     crowd: Flags
+    place: Indices
+    """Among the annotations."""
 
 
 class _Pairs(NamedTuple):
@@ -66,13 +78,16 @@ class _Pairs(NamedTuple):
 def match(annotations: Annotations, detections: Reals) -> Matches:
     """Take rows of image position, x, y, width, height, score and category code.
 
-    Rows of a category that the annotations lack are ignored.
+    Rows of a category that the annotations lack are ignored. A further column is the area, if not the box's.
     """
     return matcher(annotations)(detections)
 
 
-def matcher(annotations: Annotations) -> Callable[[Reals], Matches]:
-    """Return `match` for a data set whose detections come in parts. A part holds whole images."""
+def matcher(annotations: Annotations) -> Callable[..., Matches]:
+    """Return `match` for a data set whose detections come in parts. A part holds whole images.
+
+    It also takes `Rules`.
+    """
     codes = np.array([*annotations.category_codes().values()])
     return partial(_match, len(annotations.images), codes, _objects(annotations))
 
@@ -94,16 +109,26 @@ def joined(parts: Sequence[Matches]) -> Matches:
     return replace(whole, by_size=dict(zip(_SIZES, sizes, strict=True)))
 
 
-def _match(images: int, codes: Reals, objects: _Objects, detections: Reals) -> Matches:
-    rows, group, rank = _ranked(detections, codes, images)
-    pairs = _close_pairs(detections, rows, group, objects)
+def _match(
+    images: int, codes: Reals, objects: _Objects, detections: Reals, rules: Rules | None = None
+) -> Matches:
+    overlaps, most, unneeded = rules or Rules()
+    rows, group, rank = _ranked(detections, codes, images, most)
+    pairs = (
+        _pairs_by(overlaps, rows, group, objects)
+        if overlaps
+        else _close_pairs(detections, rows, group, objects)
+    )
     paired, places = np.unique(pairs.detection, return_inverse=True)
     pairs = pairs._replace(detection=places)  # Most detections are near no object, and need no turn.
     label, image = np.divmod(group, images)
-    score, area = detections[:, 5][rows], (detections[:, 3] * detections[:, 4])[rows]
+    areas = detections[:, 7] if detections.shape[1] > 7 else detections[:, 3] * detections[:, 4]
+    score, area = detections[:, 5][rows], areas[rows]
 
     ranges = np.array([_ANY_AREA, *_SIZES.values()])
     counts = ~objects.crowd & (objects.area >= ranges[:, :1]) & (objects.area <= ranges[:, 1:])
+    if unneeded is not None:
+        counts &= ~unneeded[objects.place]
     hits, others = _greedy(pairs, rank[paired], counts.T, objects.crowd)
 
     def within(size: int) -> Matches:
@@ -133,10 +158,10 @@ def _objects(annotations: Annotations) -> _Objects:
     area = np.where(np.isnan(area), box[:, 2] * box[:, 3], area)
     crowd = np.array([bool(x.get("iscrowd")) for x in records], np.bool_)
     order = np.argsort(group, kind="stable")
-    return _Objects(group[order], box[order], area[order], crowd[order])
+    return _Objects(group[order], box[order], area[order], crowd[order], order)
 
 
-def _ranked(detections: Reals, codes: Reals, images: int) -> tuple[Indices, Indices, Indices]:
+def _ranked(detections: Reals, codes: Reals, images: int, most: int) -> tuple[Indices, Indices, Indices]:
     """Return the rows that count, their groups and their ranks. Ties go to the earlier image, then row."""
     labels = np.searchsorted(codes, detections[:, 6])
     (rows,) = np.nonzero(np.append(codes, np.nan)[labels] == detections[:, 6])
@@ -149,7 +174,7 @@ def _ranked(detections: Reals, codes: Reals, images: int) -> tuple[Indices, Indi
         rows, image, rank = rows[order], image[order], np.empty_like(rows)
         by_image, image = np.argsort(image, kind="stable"), image.astype(np.intp)
         rank[by_image] = _places(image[by_image])
-        kept = rank < MOST
+        kept = rank < most
         return rows[kept], label * images + image[kept], rank[kept]
 
     classes = enumerate(np.split(rows[np.argsort(labels, kind="stable")], ends[:-1]))
@@ -184,6 +209,20 @@ def _close_pairs(detections: Reals, rows: Indices, groups: Indices, objects: _Ob
         union = np.where(objects.crowd[j], area, area + theirs[2][j] * theirs[3][j] - common)
         iou = np.divide(common, union, out=np.zeros_like(common), where=common > 0)
         parts.append([column[iou >= IOUS[0]] for column in (near[chunk][i], j, iou)])
+    return _Pairs(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _pairs_by(
+    overlaps: Callable[[Indices, Indices], Reals], rows: Indices, groups: Indices, objects: _Objects
+) -> _Pairs:
+    known, starts, sizes = np.unique(objects.group, return_index=True, return_counts=True)
+    order = np.argsort(groups, kind="stable")
+    firsts, lasts = (np.searchsorted(groups[order], known, side) for side in ("left", "right"))
+    parts = [(order[:0], order[:0], np.zeros(0))]
+    for first, last, start, size in np.column_stack([firsts, lasts, starts, sizes])[firsts < lasts].tolist():
+        values = overlaps(rows[mine := order[first:last]], objects.place[start : start + size])
+        i, j = np.nonzero(values >= IOUS[0])
+        parts.append((mine[i], start + j, values[i, j]))
     return _Pairs(*map(np.concatenate, zip(*parts, strict=True)))
 
 

@@ -17,8 +17,7 @@ def nms(boxes: Floats, scores: Floats, thresholds: Thresholds, diou_beta: float 
 
 
 def selected(candidates: Detections, thresholds: Thresholds, diou_beta: float | None = None) -> Detections:
-    kept = select(candidates, thresholds, diou_beta)
-    return Detections(candidates.boxes[kept], candidates.scores[kept], candidates.classes[kept])
+    return candidates.taken(select(candidates, thresholds, diou_beta))
 
 
 def find_candidates(boxes: Floats, scores: Floats, thresholds: Thresholds) -> tuple[NDArray[np.intp], Ints]:

@@ -8,13 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from harness.cuda.program import Plugin
-from harness.support.arrays import Floats
+from harness.support.arrays import Floats, Indices
 from harness.support.errors import InputError
 from harness.tasks.boxes import kernels
 from harness.tasks.boxes.head import BatchDetections, Detections, Head, Thresholds, batch_from_detections
-from harness.tasks.boxes.levels import LevelHead, level_detections
+from harness.tasks.boxes.levels import LevelHead, level_candidates, level_detections
+from harness.tasks.boxes.nms import select
 from harness.tasks.boxes.ssd import SsdHead, SsdOutputs, ssd_detections
-from harness.tasks.boxes.table import TableHead, table_detections
+from harness.tasks.boxes.table import Carried, TableHead, table_candidates, table_detections
 from harness.tasks.boxes.yolo import yolo_detections
 
 AnyHead = Head | TableHead | LevelHead | SsdHead
@@ -86,6 +87,22 @@ def detections_from_outputs(outputs: Sequence[Floats], head: AnyHead, thresholds
     return yolo_detections(outputs, head, thresholds)
 
 
+def carried_by(head: AnyHead) -> Carried | None:
+    return head.carried if isinstance(head, TableHead | LevelHead) else None
+
+
+def detections_with_rows(
+    outputs: Sequence[Floats], head: TableHead | LevelHead, thresholds: Thresholds
+) -> tuple[Detections, Indices]:
+    """Do as `detections_from_outputs`, and also return which of the head's boxes they are."""
+    if isinstance(head, TableHead):
+        candidates, rows = table_candidates(outputs, head, thresholds)
+    else:
+        candidates, rows = level_candidates(outputs, head, thresholds)
+    kept = select(candidates, thresholds)
+    return candidates.taken(kept), rows[kept]
+
+
 def plugin_from_head(head: AnyHead, thresholds: Thresholds) -> Plugin:
     if isinstance(head, SsdHead):
         (boxes, size), (_, columns) = head.shapes
@@ -104,7 +121,7 @@ def detections_from_plugin(
     """Read one image's part of the plugin's outputs."""
     if isinstance(head, SsdHead):
         return head.detections(SsdOutputs(*outputs), thresholds)
-    counts, *columns = outputs
+    counts, *columns = outputs[:4]
     return Detections(*(column[: counts[0]] for column in columns))
 
 
@@ -115,7 +132,7 @@ def batch_from_plugin(
     if isinstance(head, SsdHead):
         by_image = zip(*outputs, strict=True)
         return batch_from_detections([detections_from_plugin(x, head, thresholds) for x in by_image])
-    counts, boxes, scores, classes = outputs
+    counts, boxes, scores, classes = outputs[:4]
     rows = np.flatnonzero(np.arange(thresholds.max_detections, dtype=np.int32) < counts)
     return BatchDetections(
         counts.flatten(), boxes.reshape(-1, 4).take(rows, axis=0), scores.take(rows), classes.take(rows)

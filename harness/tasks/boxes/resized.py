@@ -13,7 +13,12 @@ from harness.tasks.preprocess import Size
 def resized_levels(head: LevelHead, size: Size) -> LevelHead:
     columns = ((x, plane) for plane in head.planes for x in (plane.geometry, plane.scores, plane.objectness))
     strides = {column.output: plane.stride for column, plane in columns if column}
-    return replace(head, shapes=tuple((x[0], *_grid(size, strides[n])) for n, x in enumerate(head.shapes)))
+    if carried := head.carried:
+        strides |= {x.output: plane.stride for x, plane in zip(carried.columns, head.planes, strict=True)}
+        if carried.maps is not None:
+            strides[carried.maps] = carried.extent[0] / head.shapes[carried.maps][2]
+        head = replace(head, carried=replace(carried, extent=(float(size.width), float(size.height))))
+    return replace(head, shapes=tuple((x[0], *grid_at(size, strides[n])) for n, x in enumerate(head.shapes)))
 
 
 def resized_head(head: AnyHead, old: Size, new: Size, dense: bool) -> tuple[AnyHead, tuple[float, float]]:
@@ -28,13 +33,20 @@ def resized_head(head: AnyHead, old: Size, new: Size, dense: bool) -> tuple[AnyH
         grids = (replace(x, rows=n[0], columns=n[1]) for x, n in zip(head.grids, counts, strict=True))
         return replace(head, grids=tuple(grids)), (1, 1)
     assert isinstance(head, TableHead)
-    if dense:
-        boxes = head.boxes * math.prod(new) // math.prod(old)
-        shapes = tuple((*x[:-1], boxes) if head.transposed else (boxes, *x[1:]) for x in head.shapes)
-        levels = tuple(Level(x.stride, *_grid(new, x.stride)) for x in head.levels)
-        head = replace(head, boxes=boxes, shapes=shapes, levels=levels)
-    return head, (1, 1) if head.unit == (1, 1) else (new.width / old.width, new.height / old.height)
+    in_pixels, boxes = (
+        head.unit == (1, 1),
+        head.boxes * math.prod(new) // math.prod(old) if dense else head.boxes,
+    )
+    shapes = [(*x[:-1], boxes) if head.transposed and len(x) < 3 else (boxes, *x[1:]) for x in head.shapes]
+    if (carried := head.carried) and carried.maps is not None:
+        channels, _, columns = head.shapes[carried.maps]
+        shapes[carried.maps] = (channels, *grid_at(new, old.width / columns))
+    if carried and in_pixels:
+        carried = replace(carried, extent=(float(new.width), float(new.height)))
+    levels = tuple(Level(x.stride, *grid_at(new, x.stride)) for x in head.levels)
+    head = replace(head, boxes=boxes, shapes=tuple(shapes), levels=levels, carried=carried)
+    return head, (1, 1) if in_pixels else (new.width / old.width, new.height / old.height)
 
 
-def _grid(size: Size, stride: float) -> tuple[int, int]:
+def grid_at(size: Size, stride: float) -> tuple[int, int]:
     return math.ceil(size.height / stride), math.ceil(size.width / stride)

@@ -37,7 +37,14 @@ def _ap_by_iou(matches: Matches) -> Reals:
 
 
 def _recall(matches: Matches, most: int) -> float:
-    """Over classes and IoUs, with so many detections of a class in an image."""
-    objects, rows = np.bincount(matches.object_label), np.flatnonzero(matches.hit) // matches.hit.shape[1]
-    hits = np.bincount(matches.label[rows[matches.rank[rows] < most]], minlength=len(objects))
-    return float(np.mean(hits[objects > 0] / objects[objects > 0]) / matches.hit.shape[1])
+    return float(recall_by_iou(matches, most).mean())
+
+
+def recall_by_iou(matches: Matches, most: int = MOST) -> Reals:
+    """Over classes, with so many detections of a class in an image."""
+    objects, levels = np.bincount(matches.object_label), matches.hit.shape[1]
+    rows, level = np.divmod(np.flatnonzero(matches.hit), levels)
+    places = (matches.label[rows] * levels + level)[matches.rank[rows] < most]
+    hits = np.bincount(places, minlength=len(objects) * levels).reshape(-1, levels)
+    recalls: Reals = (hits[objects > 0] / objects[objects > 0, None]).mean(axis=0)
+    return recalls

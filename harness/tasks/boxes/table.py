@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from harness.support.arrays import Floats
+from harness.support.arrays import Floats, Indices
 from harness.tasks.boxes.head import Detections, Thresholds
 from harness.tasks.boxes.nms import find_candidates, selected
 from harness.tasks.boxes.rounding import rounded_exp, sigmoid, softmax
@@ -28,6 +28,23 @@ class Level(NamedTuple):
     stride: int
     rows: int
     columns: int
+
+
+@dataclass(frozen=True)
+class Carried:
+    """The values that go with each box, from which a task makes its mask or its keypoints."""
+
+    task: str
+    shape: tuple[int, ...]
+    """For one box."""
+    columns: tuple[Column, ...]
+    """Where they start: in a table, or in each plane of a raw head."""
+    maps: int | None = None
+    """An output of [channels, rows, columns] that all boxes share."""
+    extent: tuple[float, float] = (0.0, 0.0)
+    """The width and height of the network's input, which a map covers."""
+    coding: tuple[float, ...] = ()
+    """In a raw head, the task's constants for decoding them."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +71,8 @@ class TableHead:
     nms: bool = True
     """False for a network that is trained to need none."""
     ignored: int = 0
-    """Columns that follow the scores, such as one for the background."""
+    """Columns that follow the scores, such as one for the background, or those that are carried."""
+    carried: Carried | None = None
 
     def width(self, output: int) -> int:
         return int(np.prod(self.shapes[output])) // self.boxes
@@ -73,12 +91,14 @@ class TableHead:
 
 def table_detections(outputs: Sequence[Floats], head: TableHead, thresholds: Thresholds) -> Detections:
     """Decode one image's outputs and choose among the boxes."""
-    return selected(table_candidates(outputs, head, thresholds), thresholds)
+    return selected(table_candidates(outputs, head, thresholds)[0], thresholds)
 
 
 @np.errstate(all="ignore")
-def table_candidates(outputs: Sequence[Floats], head: TableHead, thresholds: Thresholds) -> Detections:
-    """Return all that pass, by box and class."""
+def table_candidates(
+    outputs: Sequence[Floats], head: TableHead, thresholds: Thresholds
+) -> tuple[Detections, Indices]:
+    """Return all that pass, by box and class, and their rows."""
 
     def read(column: Column, count: int) -> Floats:
         raw = outputs[column.output]
@@ -96,7 +116,7 @@ def table_candidates(outputs: Sequence[Floats], head: TableHead, thresholds: Thr
     boxes, scores = _corners(read(head.geometry, 4), head)[live], factor[live] * scores
     box, column = find_candidates(boxes, scores, thresholds)
     classes = labels[live][box].astype(np.int32) if head.label else column
-    return Detections(boxes[box], scores[box, column], classes)
+    return Detections(boxes[box], scores[box, column], classes), np.flatnonzero(live)[box]
 
 
 def _corners(values: Floats, head: TableHead) -> Floats:

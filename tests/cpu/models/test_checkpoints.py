@@ -13,9 +13,13 @@ import harness
 from harness import InputError
 from harness.data.scenes import draw_scene
 from harness.experiment.loading import load_experiment
+from harness.models.formats import load_model
+from harness.models.model import ModelFiles
+from harness.passes.optimise import Optimisations, Optimiser
 from harness.planning.inputs import check_model
 from harness.results.store import DETECTIONS, trial_folder
-from tests.support import cli, small_experiment
+from harness.tasks.preprocess import Size
+from tests.support import BRIEF, TASK_AP, cli, small_experiment, task_experiment
 
 MODULE = """
 import pathlib, torch
@@ -115,6 +119,21 @@ def test_trained_weights_detect_as_in_ultralytics(shared, people):
     assert_same(
         detected(people, image, "--score", 0.05), boxes.cls, boxes.conf, boxes.xyxy.numpy(), (640, 426), 1
     )
+
+
+def test_a_pose_checkpoint_has_its_reference_score(shared, tmp_path):
+    needs("ultralytics")
+    experiment = task_experiment(shared, "yolo11n-pose.pt", sweep={"backend": "onnxruntime"}, timing=BRIEF)
+    field, ap, tolerance = TASK_AP["yolo11n-pose.onnx"]
+    assert harness.run(experiment, tmp_path, report=False)[field][0] == pytest.approx(ap, abs=tolerance)
+
+
+@pytest.mark.parametrize("name", ["yolo11n-seg", "yolo26n-seg", "yolo26n-pose"])
+def test_checkpoints_with_masks_or_keypoints_are_read(name, tmp_path):
+    needs("ultralytics").YOLO(f"{name}.yaml").save(path := tmp_path / "model.pt")
+    model = load_model(ModelFiles(path, size=Size(96, 64)))
+    assert model.head.carried.shape == ((32,) if "seg" in name else (17, 3))
+    assert Optimiser(model, Optimisations(decoding=True)).apply(model.graph).head.carried
 
 
 def test_a_trained_checkpoint_has_its_parameter_count_and_refuses_a_size_off_its_grid(shared):

@@ -72,7 +72,7 @@ def test_yolox_may_be_decoded_already(tmp_path):
         ("yolov5", "yolox", {}, "378 boxes are not the cells"),
         ("yolov5", "deepstream", {}, "too many or too few columns"),
         ("yolov8", "detr", {}, "do not fit the layout detr"),
-        ("yolov8", "yolov8", {"task": "pose"}, "the task 'pose'"),
+        ("yolov8", "yolov8", {"task": "obb"}, "the task 'obb'"),
         ("yolov8", "yolov8", {"names": "{0: 'a'}"}, "it names 1 classes"),
     ],
 )

@@ -67,7 +67,7 @@ def test_onnxruntime_cuda_scores_like_the_cpu(baseline, tmp_path):
 
 
 def open_session(graph, report):
-    cuda_session(graph, (1,))
+    cuda_session(graph, 1)
 
 
 def test_onnxruntime_cuda_leaves_nothing_to_the_cpu(baseline):

@@ -12,14 +12,15 @@ import pytest
 from harness.cuda.program import tensor_bytes
 from harness.support.files import shipped_dir
 from tests.plugin_cases import CASES
+from tests.task_cases import TASK_CASES
 
 pytestmark = pytest.mark.skipif(
     not shutil.which("g++") or platform.system() != "Linux", reason="needs g++ 12 or later on Linux"
 )
 
 
-def run_on_cpu(case, folder):
-    plugin, batch = case.plugin, len(case.inputs[0])
+def run_on_cpu(plugin, inputs, folder):
+    batch = len(inputs[0])
     shutil.copytree(shipped_dir("plugins"), folder, dirs_exist_ok=True)
     shutil.copy(Path(__file__).with_name("on_cpu") / "ptx.cuh", folder)
     launches = "".join(
@@ -34,7 +35,7 @@ def run_on_cpu(case, folder):
 
     sizes = [*(tensor_bytes(x.shape, x.dtype) for x in plugin.outputs), plugin.workspace_bytes]
     buffers = [np.full(batch * size, 0xA5, np.uint8) for size in sizes]
-    pointers = np.array([array.ctypes.data for array in (*case.inputs, *buffers)], np.uint64)
+    pointers = np.array([array.ctypes.data for array in (*inputs, *buffers)], np.uint64)
     ctypes.CDLL(str(folder / "main.so")).run(ctypes.c_void_p(pointers.ctypes.data))
     return [x.array(batch, data) for x, data in zip(plugin.outputs, buffers, strict=False)]
 
@@ -42,4 +43,12 @@ def run_on_cpu(case, folder):
 @pytest.mark.parametrize("name", CASES)
 def test_plugin(name, tmp_path):
     case = CASES[name](2)
-    case.check(run_on_cpu(case, tmp_path))
+    case.check(run_on_cpu(case.plugin, case.inputs, tmp_path))
+
+
+@pytest.mark.parametrize("name", TASK_CASES)
+def test_plugin_of_a_task(name, tmp_path):
+    case = TASK_CASES[name]()
+    plugin, inputs = case.pipeline.plugin, case.inputs
+    kept = run_on_cpu(plugin, inputs, tmp_path / "boxes")
+    case.check([*kept, *run_on_cpu(plugin.then, [*inputs, *kept, *case.further], tmp_path / "task")])

@@ -5,6 +5,7 @@ from harness.cuda.program import Program
 from harness.tasks.boxes.kernels import cast_program, preprocess_program
 from harness.tasks.preprocess import Preprocess
 from tests.plugin_cases import CASES, SAMPLE
+from tests.task_cases import TASK_CASES
 
 pytest.importorskip("cuda.bindings", reason="needs cuda-bindings and NVRTC")
 from harness.cuda.nvrtc import cubin_from_program
@@ -15,6 +16,10 @@ PROGRAMS = {
     **{f"{x} input": preprocess_program(Preprocess(33, 17), x, True) for x in ("float16", "uint8")},
     **{f"{x} output": cast_program(1200, x, True) for x in ("float16", "int64", "bool")},
     **{name: CASES[name]().plugin.program for name in (*SAMPLE, "levels, yolov8", "stem, pooled, int8")},
+    **{
+        x: TASK_CASES[x]().pipeline.plugin.then.program
+        for x in ("masks", "masks, packed", "keypoints, packed")
+    },
 }
 
 

@@ -1,0 +1,1 @@
+"""Keypoints: their reference, their kernel's constants, their annotations and their scores."""
