@@ -5,7 +5,8 @@
 // of the image down that grid, and solves for the pixel at which the sign changes.
 //
 // The host sets MAPS (the input with the prototypes, or -1 if each box has its own logits), CHANNELS, PACKED,
-// GRID_ROWS, GRID_COLUMNS, CELLS_A_PIXEL_X, CELLS_A_PIXEL_Y and CAPACITY (bytes of text for one image).
+// GRID_ROWS, GRID_COLUMNS, CELLS_A_PIXEL_X, CELLS_A_PIXEL_Y, CAPACITY (bytes of text for one image) and RESIDENT (the
+// blocks that are to fit on one multiprocessor).
 #include "carried.cuh"
 #include "runs.cuh"
 
@@ -115,7 +116,7 @@ __device__ inline void write_mask(const Buffers& buffers, const Carried& own, co
 
         const bool at_top = (inside || last) && x < across.size && starts_on != (threadIdx.x ? ends_on[threadIdx.x - 1] : was_on);
         was_on = ends_on[at_once - 1];
-        writer.add(at_top + edges + last, [&](auto add) {
+        writer.add(at_top + edges + last, [&](RunWriter::Collector add) {
             if (at_top) add(x * down.size);
             column.for_each_edge(down, [&](int y) {
                 if (y > 0 && y < down.size) add(x * down.size + y);
@@ -128,7 +129,8 @@ __device__ inline void write_mask(const Buffers& buffers, const Carried& own, co
 KERNEL(reset, 1) { buffers.workspace<unsigned>() = 0; }
 
 // A mask gets its place once its length is known. One that is too long to wait in shared memory is made again there.
-KERNEL(masks, THREADS) {
+#define BOUNDS THREADS, RESIDENT
+KERNEL(masks, BOUNDS) {
     __shared__ float weights[CHANNELS];
     __shared__ int ends[RunWriter::EARLIER + ENDS_AT_ONCE];
     __shared__ char staged[STAGED_BYTES];

@@ -5,7 +5,7 @@
 // blockIdx.y is the image.
 #include "ptx.cuh"
 
-enum Interpolation { DARKNET, OPENCV, PILLOW };
+enum Interpolation { DARKNET, OPENCV, OPENCV_EXACT, PILLOW };
 enum Type { FLOAT32, FLOAT16, UINT8 };
 
 struct Source {
@@ -45,6 +45,27 @@ __device__ inline void sample_bilinear(const Source& source, int x, int y, float
         rgb[c] = down.blend(row_value(down.before, c), row_value(down.after, c));
         if (INTERPOLATION == OPENCV) rgb[c] = rintf(rgb[c]);
     }
+}
+
+// OpenCV's weights have 11 bits, and it drops low bits of each product of its second pass.
+struct FixedTaps {
+    int before, after, first, second;
+
+    __device__ FixedTaps(int index, int source, int target) {
+        const float position = float((2ll * index + 1) * source - target) / float(2 * target), weight = position - floorf(position);
+        before = min(max(int(floorf(position)), 0), source - 1), after = min(int(floorf(position)) + 1, source - 1);
+        first = __float2int_rn((1 - weight) * 2048), second = __float2int_rn(weight * 2048);
+    }
+};
+
+__device__ inline void sample_fixed_point(const Source& source, int x, int y, float* rgb) {
+    const FixedTaps across(x, source.width, source.placed_width), down(y, source.height, source.placed_height);
+    auto row_value = [&](int row, int c) {
+        const unsigned char* start = source.pixels + size_t(row) * source.width * 3 + c;
+        return (start[across.before * 3] * across.first + start[across.after * 3] * across.second) >> 4;
+    };
+    for (int c = 0; c < 3; ++c)
+        rgb[c] = ((row_value(down.before, c) * down.first >> 16) + (row_value(down.after, c) * down.second >> 16) + 2) >> 2;
 }
 
 // The source pixels under a triangle that widens as the image shrinks. To equal Pillow, the weights are worked
@@ -110,6 +131,7 @@ extern "C" __global__ void preprocess(const __grid_constant__ Buffers buffers) {
 
     float rgb[3];
     if (INTERPOLATION == PILLOW) sample_antialiased(source, x, y, rgb);
+    else if (INTERPOLATION == OPENCV_EXACT) sample_fixed_point(source, x, y, rgb);
     else sample_bilinear(source, x, y, rgb);
     if (CHANNELS == 1) rgb[0] = rgb[0] * 0.299f + rgb[1] * 0.587f + rgb[2] * 0.114f;
     for (int c = 0; c < CHANNELS; ++c)

@@ -21,18 +21,24 @@ struct RunWriter {
         if (threadIdx.x < EARLIER) ends[threadIdx.x] = 0;
     }
 
-    // Add the runs that end at the pixels which `each_end` gives its argument, thread after thread.
+    // Takes one thread's ends in turn, and keeps those that are among the next ENDS_AT_ONCE.
+    struct Collector {
+        int* ends;
+        unsigned place;
+
+        __device__ void operator()(int end) {
+            if (place < ENDS_AT_ONCE) ends[place] = end;
+            ++place;
+        }
+    };
+
+    // Add the runs that end at the pixels which `each_end` gives a Collector, thread after thread.
     template <class EachEnd>
     __device__ void add(unsigned own, EachEnd each_end) {
         unsigned total;
         const unsigned before = block_prefix_sum<WARPS>(own, &total) - own;
         for (unsigned done = 0; done < total; done += ENDS_AT_ONCE) {
-            unsigned place = before - done;
-            if (own && before < done + ENDS_AT_ONCE && before + own > done)
-                each_end([&](int end) {
-                    if (place < ENDS_AT_ONCE) ends[EARLIER + place] = end;
-                    ++place;
-                });
+            if (own && before < done + ENDS_AT_ONCE && before + own > done) each_end(Collector{ends + EARLIER, before - done});
             __syncthreads();
             write(min(total - done, unsigned(ENDS_AT_ONCE)));
         }

@@ -33,9 +33,7 @@ def plain_ap(path, dataset, read=from_table):
         height, width = (round(side * gain) for side in pixels.shape[:2])
         top, left = (SIDE - height) // 2, (SIDE - width) // 2
         canvas = np.full((SIDE, SIDE, 3), 114, np.float32)
-        # On bytes OpenCV also rounds its weights. That moves pixels by 1, and with them an INT8 model's AP.
-        resized = cv2.resize(np.float32(pixels), (width, height)).round()
-        canvas[top : top + height, left : left + width] = resized
+        canvas[top : top + height, left : left + width] = cv2.resize(pixels, (width, height))
         outputs = session.run(None, {session.get_inputs()[0].name: canvas.transpose(2, 0, 1)[None] / 255})
         for box, score, label in zip(*read(outputs), strict=True):
             corners = (np.array([box[:2], box[:2] + box[2:]]) - (left, top)) / gain

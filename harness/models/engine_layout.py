@@ -10,7 +10,7 @@ import onnx
 from harness.models.engine import EngineFile, ExportFacts, ReadyEngine, Wiring
 from harness.models.layout import Layout
 from harness.models.model import Model, ModelFiles
-from harness.models.onnx.adapting import as_deployed, fed_with
+from harness.models.onnx.adapting import as_deployed, exactly_resized, fed_with
 from harness.models.onnx.evidence import MOST_QUERIES, Evidence
 from harness.models.onnx.fitting import Reading
 from harness.models.onnx.inference import LayoutChooser
@@ -79,9 +79,14 @@ def model_from_engine(
         _UNKNOWN_FEED if known and not facts else None,
     )
     y_first = "boxes" if known and known.normalised else None
+    fed = (
+        exactly_resized(reading.layout.preprocess)
+        if head.carried and not known
+        else reading.layout.preprocess
+    )
     return Model(
         onnx.ModelProto(),
-        _preprocess(reading.layout.preprocess, wiring, evidence.size),
+        _preprocess(fed, wiring, evidence.size),
         replace(head, classes=len(names)) if names else head,
         Choices(multi_label=reading.layout.multi_label and not head.label),
         names,

@@ -15,6 +15,15 @@ def fed_with(usual: Preprocess, size: Size, channels: int, raw_pixels: bool) -> 
     )
 
 
+def exactly_resized(preprocess: Preprocess) -> Preprocess:
+    """For masks, keypoints and a file's own INT8, whose AP shows a pixel that is off by one."""
+    return (
+        replace(preprocess, interpolation="opencv-exact")
+        if preprocess.interpolation == "opencv"
+        else preprocess
+    )
+
+
 def as_deployed(head: TableHead, files: ModelFiles, evidence: Evidence) -> TableHead:
     """Its config may say whether the rows get NMS. Those of every cell get it anyway."""
     if files.nms is None or evidence.is_dense(head.boxes):

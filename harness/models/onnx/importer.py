@@ -12,7 +12,7 @@ from harness.graph.opset import lowered
 from harness.graph.shapes import free_sides
 from harness.models.layout import Layout
 from harness.models.model import FixedBatch, Model, ModelFiles, Outline
-from harness.models.onnx.adapting import as_deployed, fed_with
+from harness.models.onnx.adapting import as_deployed, exactly_resized, fed_with
 from harness.models.onnx.evidence import Evidence, evidence_from_graph
 from harness.models.onnx.fitting import Reading
 from harness.models.onnx.inference import LayoutChooser
@@ -75,9 +75,10 @@ def model_from_onnx(files: ModelFiles) -> Model:
     rounded = (
         ", but its weights stay rounded, since the file has no others" * export.quantisers.rounded_weights
     )
+    usual = exactly_resized(layout.preprocess) if head.carried or export.has_qdq else layout.preprocess
     return Model(
         export.quantisers.finished(model),
-        _preprocess(layout.preprocess, traced),
+        _preprocess(usual, traced),
         replace(head, classes=len(names)) if names else head,
         cut.thresholds if cut else Choices(multi_label=layout.multi_label and not head.label),
         names,

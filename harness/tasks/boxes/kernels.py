@@ -41,7 +41,7 @@ def preprocess_program(
         "HEIGHT": height,
         "CHANNELS": channels,
         "FILL": float(preprocess.fill),
-        "INTERPOLATION": preprocess.interpolation.upper(),
+        "INTERPOLATION": preprocess.interpolation.upper().replace("-", "_"),
         "BGR": preprocess.bgr,
         "OFFSETS": _listed(*map(float, preprocess.offsets)),
         "DIVISORS": _listed(*map(float, preprocess.divisors)),

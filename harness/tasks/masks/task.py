@@ -64,6 +64,7 @@ class Masks(Task):
             "PACKED": boxes.inputs[0] == PACKED_FP16,
             "CAPACITY": capacity,
             "THREADS": threads,
+            "RESIDENT": 1024 // threads,
         }
         blocks = min(most, 300 if thresholds.score < _CROWDED_BELOW else 32)
         launches = Launch("reset", 1, 1), Launch("masks", blocks, threads)

@@ -10,6 +10,7 @@ from harness.tasks.boxes.nms import nms, select
 from harness.tasks.boxes.postprocess import batch_from_plugin
 from harness.tasks.boxes.yolo import deepstream_rows, yolo_detections
 from harness.tasks.preprocess import Preprocess, image_boxes, image_mappings, tensor_from_image
+from harness.tasks.resizing import resized_planes
 from tests.support import make_head, random_outputs
 
 
@@ -149,3 +150,11 @@ def test_deepstream_rows_come_by_anchor_and_then_cell():
     raw[0, 6, 1], raw[1, 4, 0] = 50, -50
     rows = deepstream_rows([raw.reshape(21, 1, 2)], head, 0.01)
     assert rows[:3].tolist() == [[89, 188, 119, 228, 0.25, 0], [297, 188, 327, 228, 0.5, 1], [0] * 6]
+
+
+@pytest.mark.parametrize("size", [(320, 213), (640, 427), (448, 299), (1000, 777), (33, 1), (160, 107)])
+@pytest.mark.parametrize("shape", [(426, 640), (375, 500), (1, 7), (2160, 3840)])
+def test_the_exact_resize_equals_opencvs_in_every_bit(shape, size):
+    image = np.random.default_rng(0).integers(0, 256, (*shape, 3), np.uint8)
+    expected = cv2.resize(image, size, interpolation=cv2.INTER_LINEAR).transpose(2, 0, 1)
+    np.testing.assert_array_equal(resized_planes(image, *size, "opencv-exact"), expected)

@@ -38,6 +38,7 @@ def test_plugin(name, stream):
         Preprocess(75, 50, letterbox=True),
         Preprocess(32, 48, channels=1),
         ULTRALYTICS,
+        replace(ULTRALYTICS, width=320, height=213, interpolation="opencv-exact"),
         replace(
             ULTRALYTICS, width=75, centred=False, bgr=True, offsets=(1, 2.5, 3), divisors=(58.4, 57.1, 1)
         ),

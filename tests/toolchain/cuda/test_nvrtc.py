@@ -12,6 +12,7 @@ from harness.cuda.nvrtc import cubin_from_program
 
 PROGRAMS = {
     "preprocess": preprocess_program(Preprocess(416, 416)),
+    "fixed point": preprocess_program(Preprocess(interpolation="opencv-exact")),
     "grey": preprocess_program(Preprocess(33, 17, channels=1)),
     **{f"{x} input": preprocess_program(Preprocess(33, 17), x, True) for x in ("float16", "uint8")},
     **{f"{x} output": cast_program(1200, x, True) for x in ("float16", "int64", "bool")},
