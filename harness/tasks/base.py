@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -134,6 +135,8 @@ class Task(ABC):
 
 
 def numbers(values: object, what: str) -> NDArray[np.float64]:
-    if not (isinstance(values, list) and all(isinstance(x, int | float) and abs(x) < 1e9 for x in values)):
-        raise ValueError(f"{what} should be a list of finite numbers")
-    return np.array(values, np.float64)
+    with suppress(ValueError):
+        array = np.array(values)
+        if array.ndim == 1 and array.dtype.kind in "iuf" and np.abs(array).max(initial=0) < 1e9:
+            return array.astype(np.float64, copy=False)
+    raise ValueError(f"{what} should be a list of finite numbers")

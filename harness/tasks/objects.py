@@ -1,7 +1,10 @@
 """The masks or keypoints of a data set's objects, and the scores of detections on them."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
+
+from pydantic_core import to_json
 
 from harness.data.annotations import Annotations, TaskTruth
 from harness.data.coco import full_records
@@ -20,7 +23,8 @@ def read_task_truth(task: Task, annotations: Annotations) -> TaskTruth | str:
     objects = task.read_objects(annotations, records)
     if isinstance(objects, str):
         return objects
-    return TaskTruth(objects, content_key([(x.get(task.key), x.get("num_keypoints")) for x in records]))
+    content = to_json([(x.get(task.key), x.get("num_keypoints")) for x in records])
+    return TaskTruth(objects, hashlib.sha256(content).hexdigest())
 
 
 class TaskScorer:

@@ -123,7 +123,7 @@ class Keypoints(Task):
                 f"or one for all. Ultralytics takes {1 / count:.4g}"
             )
         try:
-            values = numbers([*sigmas] if isinstance(sigmas, tuple) else sigmas, "`sigmas`").tolist()
+            values = numbers(sigmas, "`sigmas`").tolist()
         except ValueError as error:
             raise InputError(str(error)) from None
         if len(values) not in (1, count) or min(values) <= 0:

@@ -21,7 +21,7 @@ def checked_outline(value: object, image: ImageRecord) -> Outline:
         return _checked_runs(value, annotated_size(image))
     if not isinstance(value, list):
         raise ValueError("its segmentation should be a list of polygons, or run lengths")
-    parts = value if any(isinstance(x, list) for x in value) else [value]
+    parts = value if value and isinstance(value[0], list) else [value]
     polygons = [numbers(part, "a polygon") for part in parts if part != []]
     for polygon in polygons:
         if len(polygon) < 6 or len(polygon) % 2:

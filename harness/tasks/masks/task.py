@@ -30,7 +30,8 @@ _MOST_ROWS, _MOST_CHANNELS = 1400, 256
 """Of the logits. The kernel holds five columns of them, and a box's coefficients, in shared memory."""
 _BYTES_A_COLUMN, _FEWEST_MASKS, _USUAL_SIDE = 4, 100, 1920
 """The room for an image's masks is as if each were as wide as the image, with a few edges in a column."""
-_CROWDED_BELOW = 0.05
+_THREADS, _CROWDED_BELOW, _MANY_MASKS, _FEW_MASKS = 512, 0.05, (300, 2), (32, 1)
+"""By score threshold, an image's blocks and those on one multiprocessor. Alone, one has more registers."""
 
 
 class Masks(Task):
@@ -55,7 +56,8 @@ class Masks(Task):
         channels = 1 if carried.maps is None else carried.shape[0]
         if grid[0] > _MOST_ROWS or channels > _MOST_CHANNELS:
             raise InputError(f"masks may have {_MOST_CHANNELS} prototypes of {_MOST_ROWS} rows")
-        capacity, threads = 1024 * (settings.mask_kib or _room_kib(_USUAL_SIDE, most)), 512
+        capacity = 1024 * (settings.mask_kib or _room_kib(_USUAL_SIDE, most))
+        blocks, resident = _MANY_MASKS if thresholds.score < _CROWDED_BELOW else _FEW_MASKS
         constants: dict[str, Constant] = {
             **dict(zip(("GRID_ROWS", "GRID_COLUMNS"), grid, strict=True)),
             **dict(zip(("CELLS_A_PIXEL_X", "CELLS_A_PIXEL_Y"), cells_a_pixel(carried, grid), strict=True)),
@@ -63,11 +65,10 @@ class Masks(Task):
             "CHANNELS": channels,
             "PACKED": boxes.inputs[0] == PACKED_FP16,
             "CAPACITY": capacity,
-            "THREADS": threads,
-            "RESIDENT": 1024 // threads,
+            "THREADS": _THREADS,
+            "RESIDENT": resident,
         }
-        blocks = min(most, 300 if thresholds.score < _CROWDED_BELOW else 32)
-        launches = Launch("reset", 1, 1), Launch("masks", blocks, threads)
+        launches = Launch("reset", 1, 1), Launch("masks", min(most, blocks), _THREADS)
         outputs = Output("spans", (most, 2), "int32"), Output("masks", (capacity // 4,), "int32")
         return plugin_behind(boxes, head, "Masks", constants, launches, outputs, (MAPPING,))
 
