@@ -29,6 +29,7 @@ from harness.experiment.fields import (
 )
 from harness.experiment.model_entry import ModelEntry, model_shorthand
 from harness.experiment.patterns import entries_from_pattern
+from harness.experiment.quoted import QuotedEntry
 from harness.measure.timing import StoppingRule
 from harness.models import zoo
 from harness.passes.precisions import QUANTISED
@@ -173,6 +174,7 @@ class Experiment(Settings):
     timing: Timing = Timing()
     timeout: Annotated[Timeout, BeforeValidator(timeout_shorthand)] = Timeout()
     report: Report = Report()
+    quoted: Annotated[list[QuotedEntry], BeforeValidator(as_list)] | None = None
 
     @field_validator("models")
     @classmethod

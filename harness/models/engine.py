@@ -76,6 +76,7 @@ class ExportFacts:
     preprocess: dict[str, Any]
     names: tuple[str, ...] | None
     score: float
+    nms: bool = True
 
 
 EXPORT_FACTS = TypeAdapter(ExportFacts)

@@ -96,6 +96,7 @@ def model_from_engine(
         usual_preprocess=reading.family is not None,
         engine=replace(engine, wiring=replace(wiring, heads=tuple(reading.outputs), y_first=y_first)),
         own_shape=BUILT_IN[reading.family].own_shape if reading.family else None,
+        keeps_nms=facts.nms if facts else bool(has_nms),
     )
 
 

@@ -95,7 +95,7 @@ class Model:
     input_name: str = INPUT
     """What the source calls its input."""
     params: int | None = None
-    """The learned parameters, where the source tells them from constants."""
+    """The learned parameters, without constants such as anchors."""
     settled: ModelFiles | None = field(default=None, compare=False)
     """Its files with all that was inferred, so that another process imports the same graph at once."""
     caveats: tuple[str, ...] = ()
@@ -116,6 +116,12 @@ class Model:
     """A ready-made one. The graph is then empty."""
     own_shape: Size | None = None
     """If its authors evaluate each image at its own shape, the size within which that lies."""
+    flops: int | None = None
+    """For one image, as in `Layer`."""
+    keeps_nms: bool = False
+    """It has an NMS of its own, whose results the head reads."""
+    source_digest: str | None = None
+    """Of all that it was read from. None if that is just its `path` and `weights`."""
 
     def serialised(self) -> bytes:
         return bytes(self.graph.SerializeToString(deterministic=True))

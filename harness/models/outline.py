@@ -21,6 +21,14 @@ def layers_from_graph(graph: StaticGraph, outputs: Sequence[str]) -> tuple[Layer
     return tuple(_layer(graph, nodes) for nodes in groups.values())
 
 
+def flops_in_graph(graph: StaticGraph, outputs: Sequence[str]) -> int:
+    return _flops(graph, graph.live_nodes(outputs))
+
+
+def _flops(graph: StaticGraph, nodes: Sequence[Node]) -> int:
+    return 2 * sum(_multiply_adds(graph, node) for node in nodes) // graph.shape(INPUT)[0]
+
+
 def _layer(graph: StaticGraph, nodes: list[Node]) -> Layer:
     batch, scope = graph.shape(INPUT)[0], nodes[0].scope
 
@@ -38,7 +46,7 @@ def _layer(graph: StaticGraph, nodes: list[Node]) -> Layer:
         tuple(shape(name) for name in dict.fromkeys(inputs) if name not in graph.values),
         shape(nodes[-1].outputs[0]),
         sum(array.size for array in weights if array.dtype.kind == "f" and array.ndim),
-        2 * sum(_multiply_adds(graph, node) for node in nodes) // batch,
+        _flops(graph, nodes),
     )
 
 

@@ -30,7 +30,9 @@ from harness.planning import engine_sweep
 from harness.planning.engine_import import import_engine
 from harness.planning.sweep import Trial, reason_to_skip
 from harness.support.console import warn
+from harness.support.digests import file_digests
 from harness.support.errors import InputError
+from harness.support.files import content_key
 from harness.tasks.base import TaskSettings
 from harness.tasks.boxes.head import Thresholds
 from harness.tasks.boxes.postprocess import AnyHead, Choices, settle
@@ -63,6 +65,10 @@ class CheckedModel:
     quantised: "CheckedModel | None" = None
     """A quantised export with its Q/DQ, whereas this is without."""
     own_shape: Size | None = None
+    flops: int | None = None
+    keeps_nms: bool = False
+    source_key: str | None = None
+    """Names its files by their content."""
 
     @property
     def size(self) -> Size:
@@ -245,6 +251,8 @@ def import_checked(
         engine=model.engine,
         varying_shapes=model.varying_shapes,
         own_shape=model.own_shape,
+        flops=model.flops,
+        keeps_nms=model.keeps_nms,
     )
     return checked, replace(model, preprocess=preprocess, head=head, names=names)
 
@@ -284,6 +292,8 @@ def check_model(
     engines: bool = False,
 ) -> CheckedModel:
     checked, model = import_checked(entry, size, images, make, engines)
+    paths = filter(None, (checked.files.path, checked.files.weights))
+    checked = replace(checked, source_key=content_key(model.source_digest or file_digests(paths)))
     quantised = None
     if checked.without_qdq:
         files = replace(checked.files, keep_qdq=True)

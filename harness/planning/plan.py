@@ -238,6 +238,9 @@ class Planner:
             timing={"images": min(timing.images, len(self.dataset.files)), **asdict(timing.rule)},
             task=model.task,
             params=model.params,
+            gflops=model.flops and model.flops / 1e9,
+            nms=thresholds.iou < 1 or model.keeps_nms,
+            source=model.source_key,
             lifted=prepared.lifted,
         )
         if model.engine:

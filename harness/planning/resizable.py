@@ -81,6 +81,7 @@ def _resized(model: CheckedModel, static: Model, size: Size) -> CheckedModel:
     return replace(
         model,
         files=replace(model.files, size=size),
+        flops=static.flops,
         preprocess=replace(model.preprocess, **size._asdict()),
         head=replace(head, classes=model.head.classes) if isinstance(head, TableHead) else head,
         quantised=model.quantised and _resized(model.quantised, static, size),

@@ -64,6 +64,8 @@ SCHEMA: dict[str, type[pl.DataType]] = {
     "mismatch": pl.Boolean,
     **{x.field(name): pl.Float64 for x in TASKS.values() for name in (*x.figures, "ap_low", "ap_high")},
     **{f"{task}_ms": pl.Float64 for task in TASKS},
+    **dict.fromkeys(("gflops", "best_f1", "best_f1_threshold"), pl.Float64),
+    "nms": pl.Boolean,
 }
 
 
@@ -72,6 +74,8 @@ def row_from_trial(trial: Path) -> dict[str, Any]:
     record, faults = store.read_record(trial), list[str]()
     known = {**vars(record), **record.scores, "trial": trial.name, "load": str(record.load) or None}
     known |= axis_values(record)
+    if record.nms is None and "iou" in record.thresholds:
+        known["nms"] = record.thresholds["iou"] < 1
     if record.status == "ok":
         if (samples := unless_damaged(store.read_samples, trial, faults)) is None:
             known |= {"status": "damaged", "error": faults.pop()}

@@ -97,6 +97,11 @@ class TrialRecord:
     cpu_difference: float | None = None
     mismatch: bool | None = None
     """That difference is more than the precision explains."""
+    gflops: float | None = None
+    nms: bool | None = None
+    """Whether it runs with one, ours or its own."""
+    source: str | None = None
+    """Names the model's files by their content."""
 
 
 def axis_values(record: TrialRecord) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from harness.measure.intervals import ratio_estimate
 from harness.passes.precisions import FLOATING
 from harness.results import store
 from harness.results.accuracy import read_accuracy
+from harness.results.quoted import quoted_rows
 from harness.results.recovery import current_manifest, unless_damaged
 from harness.results.rows import IDENTITY, load_rows, run_names
 from harness.results.task_aps import BY_TASK, own_ap
@@ -32,6 +33,10 @@ class Results:
     @cached_property
     def rows(self) -> pl.DataFrame:
         return load_rows(*self._given)
+
+    @cached_property
+    def quoted(self) -> pl.DataFrame:
+        return quoted_rows(self.folders.values())
 
     @cached_property
     def _manifests(self) -> list[store.Manifest]:

@@ -104,6 +104,7 @@ def _export(experiment: Experiment, folder: Path, deepstream: bool) -> None:
             vars(model.preprocess),
             model.names,
             thresholds.score,
+            thresholds.iou < 1 or model.keeps_nms,
         )
         facts_path(engine).write_bytes(EXPORT_FACTS.dump_json(facts, indent=2))
     for note in filter(None, (prepared.note, mismatch)):

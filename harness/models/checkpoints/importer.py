@@ -44,6 +44,7 @@ def model_from_checkpoint(framework: Framework, files: ModelFiles) -> Model:
         usual_preprocess=model.usual_preprocess or facts.layout is not None,
         best_class_shown=True,
         own_shape=facts.own_shape,
+        source_digest=None if files.path.is_file() and not files.function else model.source_digest,
     )
 
 

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from harness.graph.builder import GraphBuilder, ShapeOnlyBuilder
+from harness.graph.parameters import learned_parameters
 from harness.graph.shapes import free_sides
 from harness.models.darknet.cfg import Section, read_cfg
 from harness.models.darknet.dialects import infer_dialect
@@ -21,7 +22,8 @@ def model_from_darknet(files: ModelFiles) -> Model:
     network, preprocess = _convert(files, build=True)
     if files.free_size:
         free_sides(network.graph.model)
-    return Model(network.graph.model, preprocess, _head(network))
+    graph, flops = network.graph.model, sum(layer.flops for layer in network.layers)
+    return Model(graph, preprocess, _head(network), params=learned_parameters(graph.graph), flops=flops)
 
 
 def outline_from_darknet(files: ModelFiles) -> Outline:

@@ -23,7 +23,7 @@ from harness.models.onnx.nms_probing import built_in_score, find_cut
 from harness.models.onnx.raw_heads import table_layout, tables_from_levels
 from harness.models.onnx.reader import Export
 from harness.models.onnx.sampling import Sampler
-from harness.models.outline import layers_from_graph
+from harness.models.outline import flops_in_graph, layers_from_graph
 from harness.models.own_nms import OPERATOR, NmsCut, nms_caveat
 from harness.models.reading import naming_file, read_model_file, rounded_up, size_advice
 from harness.support.console import warn
@@ -84,6 +84,7 @@ def model_from_onnx(files: ModelFiles) -> Model:
         names,
         fixed,
         export.input_name,
+        export.params,
         settled=replace(
             files, size=evidence.size, layout=replace(layout, nms=head.nms), nms=None, images=None
         ),
@@ -93,6 +94,9 @@ def model_from_onnx(files: ModelFiles) -> Model:
         without_qdq=f"its Q/DQ is taken out{rounded}" if export.has_qdq else None,
         own_nms=cut and replace(cut.own, rows=replace(cut.own.rows, unit=head.unit)),
         varying_shapes=keeps_nms,
+        flops=flops_in_graph(traced.graph, list(tables.values())),
+        keeps_nms=keeps_nms,
+        source_digest=export.digest,
         own_shape=BUILT_IN[reading.family].own_shape if reading.family else None,
     )
 
@@ -117,6 +121,7 @@ def outline_from_onnx(files: ModelFiles) -> Outline:
             "format": "onnx",
             "layout": layout,
             "classes": classes or None,
+            "params": export.params,
             **({"task": task} if task != "detect" else {}),
             **({"quantised": "INT8 with Q/DQ"} if export.has_qdq else {}),
             **({"nms": traced.cut.own.operator} if traced.cut else {}),

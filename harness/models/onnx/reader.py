@@ -20,6 +20,7 @@ from harness.graph.builder import OPSET
 from harness.graph.folding import StaticGraph
 from harness.graph.names import INPUT
 from harness.graph.operators import QDQ
+from harness.graph.parameters import learned_parameters
 from harness.graph.shapes import SIDES
 from harness.models.inputs import MASK, has_channels_last, side_input
 from harness.models.onnx.nms_plugins import take_off_plugin
@@ -53,6 +54,7 @@ class Export:
         operators = {str(node.op_type) for node in _all_nodes(model.graph)}
         refuse_integer_operators(operators)
         _check_operators(model.graph, source_opset)
+        self.params = learned_parameters(model.graph)
         self.quantisers = Quantisers(keep_qdq)
         self.has_qdq = not operators.isdisjoint(QDQ)
         self.opset = max(source_opset, OPSET)

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from harness.graph.batching import batched_model
+from harness.graph.parameters import learned_parameters
 from harness.models.model import Model, ModelFiles, Outline
-from harness.models.outline import layers_from_graph
+from harness.models.outline import flops_in_graph, layers_from_graph
 from harness.models.reading import naming_file
 from harness.models.tensorflow.network import Network, Tensor
 from harness.support.errors import InputError
@@ -51,7 +52,8 @@ def model_from_ssd(read: Reader, files: ModelFiles) -> Model:
     op = head.op
     stored = Choices(op.nms_score_threshold, op.nms_iou_threshold, op.max_detections)
     names = ssd.names[-op.num_classes :] if ssd.names and len(ssd.names) - op.num_classes in (0, 1) else None
-    return Model(graph, preprocess, head, stored, names)
+    params, flops = learned_parameters(graph.graph), flops_in_graph(ssd.network.graph, outputs)
+    return Model(graph, preprocess, head, stored, names, params=params, flops=flops)
 
 
 def outline_from_ssd(read: Reader, files: ModelFiles) -> Outline:

@@ -9,6 +9,7 @@ from harness.data.annotations import Annotations, id_column
 from harness.support.errors import HarnessError
 from harness.tasks.boxes.accuracy import Accuracy
 from harness.tasks.boxes.breakdown import break_down, count_by_image
+from harness.tasks.boxes.f1 import f1_scores
 from harness.tasks.boxes.head import BatchDetections
 from harness.tasks.boxes.matching import Matches, Reals, joined
 from harness.tasks.boxes.scores import Scores, scores_from_matches
@@ -47,6 +48,7 @@ def rows_from_table(truth: Annotations, detections: pl.DataFrame) -> Reals:
 
 
 def evaluate(truth: Annotations, parts: Sequence[Matches]) -> tuple[Scores, Accuracy, pl.DataFrame]:
-    """Return the COCO figures, what lies behind them, and the counts by image."""
+    """Return the COCO figures and the best F1, what lies behind them, and the counts by image."""
     matches = joined(parts)
-    return scores_from_matches(matches), break_down(truth, matches), count_by_image(matches)
+    scores = scores_from_matches(matches) | f1_scores(matches)
+    return scores, break_down(truth, matches), count_by_image(matches)

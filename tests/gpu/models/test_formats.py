@@ -118,6 +118,7 @@ def test_real_models_keep_their_scores_in_fp16(tensorrt, coco, tmp_path):
     sweep = {"backend": "tensorrt", "precision": "fp16", "batch": [1, 3], "profile": "dynamic"}
     experiment = {"models": list(OTHER_AP), "dataset": coco, "sweep": sweep, "build": HASTY, "timing": BRIEF}
     rows = harness.run(experiment, tmp_path, report=False)
+    print(rows.select("model", "batch", "error", "ap", "fp16_mac_share", "cpu_difference").rows())
     assert min(rows["fp16_mac_share"]) > 0.5
     for model, ap in rows.select("model", "ap").rows():
         assert ap == pytest.approx(OTHER_AP[model][0], abs=OTHER_AP[model][1])
