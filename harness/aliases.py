@@ -33,6 +33,8 @@ ALIASES = {
     "models:load_model": "models.formats",
     "precision": "passes.precisions",
     "report.figures:STYLE": "report.style",
+    "report.figures:accuracy_against_latency": "report.main_figure",
+    "report.figures:pareto_front": "report.main_figure",
     "report.figures:save_figure": "report.style",
     "report.looks": "report.trial_styles",
     "report.looks:Looks": "report.trial_styles:TrialStyles",

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from harness.cli import cache, detect, doctor, experiments, export, inspect, results, score
+from harness.cli import cache, detect, detections, doctor, experiments, export, inspect, results, score
 from harness.support.errors import HarnessError, InputError
 from harness.support.version import __version__
 
@@ -19,6 +19,7 @@ for command in (
     results.compare,
     results.report,
     score.score,
+    detections.detections,
     inspect.inspect,
     detect.detect,
     export.export,

@@ -2,9 +2,11 @@
 
 from enum import Enum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import typer
+
+Value = TypeVar("Value")
 
 
 class Listing(str, Enum):
@@ -36,6 +38,6 @@ def amount(value: float | None) -> float | None:
     return value
 
 
-def made(**options: object) -> dict[str, object]:
+def made(**options: Value | None) -> dict[str, Value]:
     """Return the options that were given."""
     return {name: value for name, value in options.items() if value is not None}

@@ -23,7 +23,7 @@ class _Category(TypedDict):
 
 class CocoContent(TypedDict):
     images: list[ImageRecord]
-    annotations: list[BoxRecord]
+    annotations: NotRequired[list[BoxRecord]]
     categories: list[_Category]
 
 
@@ -47,7 +47,7 @@ def full_records(annotations: Annotations) -> list[dict[str, Any]]:
     )
     categories = {TypeAdapter(int).validate_python(x["id"]): x for x in content["categories"]}
     images = annotations.positions()
-    listed = [(n, x) for n, x in enumerate(content["annotations"]) if x["image_id"] in images]
+    listed = [(n, x) for n, x in enumerate(content.get("annotations", ())) if x["image_id"] in images]
     if len(listed) != len(annotations.boxes):
         raise InputError(f"{annotations.path}: it was changed during the run; run it again")
 
@@ -70,7 +70,11 @@ def _checked(path: Path, content: CocoContent) -> Annotations:
             if count > 1:
                 raise InputError(f"{path}: {kind} id {item!r} is used {count} times")
     categories = {item["id"]: str(item.get("name", item["id"])) for item in content["categories"]}
-    annotations = Annotations(path, images, content["annotations"], categories, _parents(content))
+    if "annotations" not in content:  # As in COCO's test-dev, which only its server can score.
+        warn(f"{path}: it has no `annotations`, so detections are stored but there is no AP")
+    annotations = Annotations(
+        path, images, content.setdefault("annotations", []), categories, _parents(content)
+    )
     positions = annotations.positions()
     for index, box in enumerate(annotations.boxes):
         if box["image_id"] not in positions:

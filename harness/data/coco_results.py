@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, cast
 
@@ -19,6 +19,7 @@ from harness.support.files import first_fault, read_text
 
 _DETECTIONS_AT_ONCE = 10_000
 Visit = Callable[[dict[str, Any]], None]
+Parsed = Iterator[dict[str, Any]]
 
 
 class _Detection(TypedDict):
@@ -28,15 +29,17 @@ class _Detection(TypedDict):
     score: FiniteFloat
 
 
-def read_detections(path: Path, annotations: Annotations, visit: Visit | None = None) -> NDArray[np.float64]:
+def read_detections(
+    path: Path, annotations: Annotations, visit: Visit | None = None, parsed: Parsed | None = None
+) -> NDArray[np.float64]:
     """Return a COCO results file as rows of image position, x, y, width, height, score and category code.
 
     The code is one of `Annotations.category_codes`, or NaN for a category that the annotations lack.
-    `visit` sees each detection first, and may change it.
+    `visit` sees each detection first, and may change it. `parsed` stands in for the file's content.
     """
     table = _DetectionTable(path, annotations, visit)
     try:
-        rest = json.loads(read_text(path), object_hook=table.take)
+        rest = [*map(table.take, parsed)] if parsed else json.loads(read_text(path), object_hook=table.take)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: not a COCO results file: invalid JSON: {error}") from None
     if not isinstance(rest, list):

@@ -37,7 +37,7 @@ from harness.support import limits
 from harness.support.child import TimeLimit
 from harness.support.errors import suggest
 
-SHIPPED = ("comparison", "precision", "batch", "latency", "accuracy", "int8")
+SHIPPED = ("comparison", "precision", "batch", "latency", "accuracy", "ablations", "int8")
 """The notebooks that come with harness."""
 _FormatName = name_in(DATA_FORMATS)
 

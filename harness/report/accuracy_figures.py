@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from harness.report.style import COLOURS, GREY, Panel, column, row_panels
+from harness.report.style import COLOURS, GREY, Panel, Target, column, row_panels, series_colour
 from harness.report.trial_styles import finished, labels, titled
 from harness.results.task_aps import BOX_AP
 from harness.results.trials import Results
@@ -21,13 +21,17 @@ from harness.tasks.boxes.bootstrap import RECALLS
 _DASHES = {"0.5": "-", "0.75": "--"}
 
 
-def precision_recall(results: Results, rows: pl.DataFrame) -> Figure | None:
+def precision_recall(
+    results: Results, rows: pl.DataFrame, *, ax: Target = None, columns: int = 1
+) -> Figure | None:
     """Of trials that differ only in batch, profile or plugins, the first stands for all."""
 
     def draw(accuracies: list[Accuracy], axes: Axes) -> None:
-        for accuracy, colour in zip(accuracies, COLOURS, strict=False):
+        for number, accuracy in enumerate(accuracies):
             for iou, dashes in _DASHES.items():
-                axes.plot(RECALLS, accuracy.precision[iou], dashes, color=colour, linewidth=0.9)
+                axes.plot(
+                    RECALLS, accuracy.precision[iou], dashes, color=series_colour(number), linewidth=0.9
+                )
         axes.set(xlim=(0, 1), ylim=(0, 1.02), xlabel="Recall (0 to 1)", ylabel="Precision (mean of classes)")
 
     scored = (
@@ -46,17 +50,22 @@ def precision_recall(results: Results, rows: pl.DataFrame) -> Figure | None:
         for start in range(0, len(curves), len(COLOURS)):
             some = curves[start : start + len(COLOURS)]
             legend: list[tuple[str, Artist]] = [
-                (name, Patch(color=x)) for (name, _), x in zip(some, COLOURS, strict=False)
+                (name, Patch(color=series_colour(number))) for number, (name, _) in enumerate(some)
             ]
             legend += [(f"IoU {iou}", Line2D([], [], color=GREY, ls=x, lw=0.9)) for iou, x in _DASHES.items()]
             title = titled(f"{group['images'][0]} images of {group['dataset'][0]}", group)
             title += "" if group["ap_title"][0] == BOX_AP.title else f", for {group['ap_title'][0]}"
             panels.append(Panel(title, partial(draw, [accuracy for _, accuracy in some]), legend, 2.1))
-    return column(panels)
+    return column(panels, ax, columns)
 
 
 def ap_by_class(
-    trials: dict[str, list[ClassAccuracy]], count: int = 20, title: str = BOX_AP.title
+    trials: dict[str, list[ClassAccuracy]],
+    count: int = 20,
+    title: str = BOX_AP.title,
+    *,
+    ax: Target = None,
+    columns: int = 1,
 ) -> Figure | None:
     """Take the classes of one or two trials on the same data, and show those with the most objects."""
     first = next(iter(trials.values()), [])
@@ -64,8 +73,8 @@ def ap_by_class(
     if not order:
         return None
     styles: list[dict[str, Any]] = [
-        {"color": COLOURS[0], "marker": "o"},
-        {"color": COLOURS[1], "marker": "s"},
+        {"color": series_colour(0), "marker": "o"},
+        {"color": series_colour(1), "marker": "s"},
     ]
 
     def draw(shown: list[int], axes: Axes) -> None:
@@ -83,4 +92,6 @@ def ap_by_class(
         (name, Line2D([], [], markersize=3, lw=0.7, **x)) for name, x in zip(trials, styles, strict=False)
     ]
     which = f"The {len(order)} commonest classes" if len(order) < len(first) else "Classes"
-    return column(row_panels(f"{which}, with their number of objects", order, names, draw, legend))
+    return column(
+        row_panels(f"{which}, with their number of objects", order, names, draw, legend), ax, columns
+    )

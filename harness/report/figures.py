@@ -1,4 +1,4 @@
-"""The figures that compare trials: by latency, batch size, precision and profile."""
+"""The figures that compare trials: by batch size, precision and profile."""
 
 import math
 from collections.abc import Sequence
@@ -8,25 +8,11 @@ from typing import Any
 import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, NullLocator
 
-from harness.report.style import COLOURS, GREY, Panel, column, row_panels, scale_to
+from harness.report.main_figure import LATENCY, extent
+from harness.report.style import COLOURS, GREY, Panel, Target, column, row_panels, scale_to
 from harness.report.trial_styles import TrialStyles, by_machine, finished, labels, panels_of, titled
-from harness.results.rows import EMULATED
-
-_FRONT: dict[str, Any] = {"color": "#AAAAAA", "linewidth": 1}
-_OTHERS: dict[str, Any] = {"color": "#BBBBBB", "marker": ".", "markersize": 3, "linestyle": "none"}
-LATENCY = "Median latency (ms a batch)"
-
-
-def pareto_front(points: Sequence[tuple[float, float]]) -> list[tuple[float, float]]:
-    """Return the (latency, AP) points that no other point beats on one without losing on the other."""
-    front: list[tuple[float, float]] = []
-    for latency, ap in sorted(points, key=lambda point: (point[0], -point[1])):
-        if not front or ap > front[-1][1]:
-            front.append((latency, ap))
-    return front
 
 
 def _points(axes: Axes, styles: TrialStyles, rows: pl.DataFrame, x: Sequence[str], y: Sequence[str]) -> None:
@@ -40,65 +26,9 @@ def _points(axes: Axes, styles: TrialStyles, rows: pl.DataFrame, x: Sequence[str
         axes.plot(row[x[0]], row[y[0]], **styles.of(row))
 
 
-def _extent(rows: pl.DataFrame, names: Sequence[str], least: float, *more: float) -> tuple[float, float]:
-    """Without a `least` margin, an axis would make rounding look like a gap."""
-    values = [*more, *(value for name in names for value in rows[name].drop_nulls())]
-    margin = max(least, 0.08 * (max(values) - min(values)))
-    return min(values) - margin, max(values) + margin
+def _against_batch(rows: pl.DataFrame, name: str, label: str) -> list[Panel]:
+    """One batch size makes no curve."""
 
-
-def accuracy_against_latency(rows: pl.DataFrame) -> Figure | None:
-    """One panel for each batch size, data set and task, since their latencies and APs do not compete."""
-    x, y = ("latency_p50_ms", "latency_low_ms", "latency_high_ms"), ("own_ap", "own_ap_low", "own_ap_high")
-
-    def draw(styles: TrialStyles, part: pl.DataFrame, group: pl.DataFrame, axes: Axes) -> None:
-        scale_to(axes, "x", min(group[x[0]]), max(group[x[0]]))
-        if points := _front_of(group):
-            latencies, aps = zip(*points, strict=True)
-            axes.step([*latencies, axes.get_xlim()[1]], [*aps, aps[-1]], where="post", **_FRONT)
-        if _is_crowded(group):
-            others = group.filter(~pl.col("model").is_in(part["model"].to_list()))
-            axes.plot(others[x[0]], others[y[0]], **_OTHERS)
-        _points(axes, styles, part, x, y)
-        axes.set(
-            ylim=_extent(group, y, 0.01),
-            xlabel=LATENCY,
-            ylabel=f"COCO {group['ap_title'][0]} ({group['images'][0]} images)",
-        )
-
-    scored, panels = finished(rows).drop_nulls("own_ap"), []
-    models = scored["model"].unique(maintain_order=True).to_list()
-    for title, group in by_machine(scored, "batch", "data", "ap_title"):
-        more = [("Pareto front", Line2D([], [], **_FRONT))] if _front_of(group) else []
-        named = _leading_models(group) if _is_crowded(group) else models
-        if _is_crowded(group):
-            more.append((f"{group['model'].n_unique() - len(named)} other models", Line2D([], [], **_OTHERS)))
-        styles = TrialStyles(group.filter(pl.col("model").is_in(named)), named)
-        panels += [
-            Panel(title, partial(draw, styles, part, group), [*styles.legend(part), *more], 2.1)
-            for part in styles.parts()
-        ]
-    return column(panels)
-
-
-def _front_of(group: pl.DataFrame) -> list[tuple[float, float]]:
-    return pareto_front(group.filter(~EMULATED).select("latency_p50_ms", "own_ap").rows())
-
-
-def _is_crowded(group: pl.DataFrame) -> bool:
-    """With so many models, a panel for each set of colours would hide which are the best."""
-    return group["model"].n_unique() > 2 * len(COLOURS)
-
-
-def _leading_models(group: pl.DataFrame) -> list[str]:
-    """Return as many as there are colours: those on the Pareto front, then the most accurate."""
-    front = set(_front_of(group))
-    rows = group.select("latency_p50_ms", "own_ap", "model").rows()
-    ranked = sorted(rows, key=lambda row: (row[:2] not in front, -row[1]))
-    return list(dict.fromkeys(row[2] for row in ranked))[: len(COLOURS)]
-
-
-def _against_batch(rows: pl.DataFrame, name: str, label: str) -> Figure | None:
     def draw(styles: TrialStyles, part: pl.DataFrame, axes: Axes) -> None:
         for line in part.partition_by("model", "precision", "variant", maintain_order=True):
             axes.plot(line["batch"], line[name], **styles.of(line.row(0, named=True), lines=True))
@@ -112,21 +42,22 @@ def _against_batch(rows: pl.DataFrame, name: str, label: str) -> Figure | None:
         scale_to(axes, "y", min(part[name]), max(part[name]))
         axes.set(xlabel="Batch size (images)", ylabel=label)
 
-    return column(
+    return [
         Panel(title, partial(draw, styles, part), styles.legend(part, lines=True), 2.1)
         for title, styles, part, _ in panels_of(finished(rows))
-    )
+        if part["batch"].n_unique() > 1
+    ]
 
 
-def throughput_against_batch(rows: pl.DataFrame) -> Figure | None:
-    return _against_batch(rows, "throughput", "Throughput (images/s)")
+def throughput_against_batch(rows: pl.DataFrame, *, ax: Target = None, columns: int = 1) -> Figure | None:
+    return column(_against_batch(rows, "throughput", "Throughput (images/s)"), ax, columns)
 
 
-def latency_against_batch(rows: pl.DataFrame) -> Figure | None:
-    return _against_batch(rows, "latency_p50_ms", LATENCY)
+def latency_against_batch(rows: pl.DataFrame, *, ax: Target = None, columns: int = 1) -> Figure | None:
+    return column(_against_batch(rows, "latency_p50_ms", LATENCY), ax, columns)
 
 
-def speedup_against_loss(changes: pl.DataFrame) -> Figure | None:
+def speedup_against_loss(changes: pl.DataFrame, *, ax: Target = None, columns: int = 1) -> Figure | None:
     """Take `breakdowns.precision_changes`."""
     x, y = ("speedup", "speedup_low", "speedup_high"), ("ap_lost", "ap_lost_low", "ap_lost_high")
 
@@ -136,7 +67,7 @@ def speedup_against_loss(changes: pl.DataFrame) -> Figure | None:
         _points(axes, styles, part, x, y)
         axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
         emulated = ", emulated" if part["timer"][0] == "wall_clock" else ""
-        axes.set(xlim=_extent(part, x, 0.1, 1), ylim=_extent(part, y, 0.002, 0))
+        axes.set(xlim=extent(part, x, 0.1, 1), ylim=extent(part, y, 0.002, 0))
         axes.set(
             xlabel=f"Speed-up (times{emulated})",
             ylabel=f"COCO {part['ap_title'][0]} lost ({part['images'][0]} images)",
@@ -145,12 +76,16 @@ def speedup_against_loss(changes: pl.DataFrame) -> Figure | None:
     scored = finished(changes).drop_nulls("ap_lost")
     scored = scored.with_columns(reference="against " + pl.col("reference").str.to_uppercase())
     return column(
-        Panel(title, partial(draw, styles, part), styles.legend(part), 2.1)
-        for title, styles, part, _ in panels_of(scored, "batch", "reference", "data", "ap_title")
+        (
+            Panel(title, partial(draw, styles, part), styles.legend(part), 2.1)
+            for title, styles, part, _ in panels_of(scored, "batch", "reference", "data", "ap_title")
+        ),
+        ax,
+        columns,
     )
 
 
-def profile_costs(changes: pl.DataFrame) -> Figure | None:
+def profile_costs(changes: pl.DataFrame, *, ax: Target = None, columns: int = 1) -> Figure | None:
     """Take `breakdowns.profile_changes`."""
 
     def draw(group: pl.DataFrame, axes: Axes) -> None:
@@ -164,12 +99,16 @@ def profile_costs(changes: pl.DataFrame) -> Figure | None:
         axes.set(xlim=(min(left, -1), max(right, 5)), xlabel="Latency over static (%)")
 
     return column(
-        panel
-        for title, group in by_machine(finished(changes), "profile")
-        for panel in row_panels(
-            ". ".join([titled(title, group), *group["note"].drop_nulls().unique()]),
-            group,
-            labels(group, "model", "precision", "backend", "batch", "plugins"),
-            draw,
-        )
+        (
+            panel
+            for title, group in by_machine(finished(changes), "profile")
+            for panel in row_panels(
+                ". ".join([titled(title, group), *group["note"].drop_nulls().unique()]),
+                group,
+                labels(group, "model", "precision", "backend", "batch", "plugins"),
+                draw,
+            )
+        ),
+        ax,
+        columns,
     )

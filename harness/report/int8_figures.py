@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 
 from harness.passes.int8.record import FROM_FILE, Quantisation
 from harness.passes.precisions import EMULATED_ON_CPU, QUANTISED
-from harness.report.style import COLOURS, GREY, Panel, column, plain_logarithms
+from harness.report.style import COLOURS, GREY, Panel, Target, column, plain_logarithms
 from harness.results.rows import with_distinct_names
 from harness.results.task_aps import with_own_ap
 
@@ -40,7 +40,7 @@ def _by_layer(axes: Axes, label: str) -> None:
     axes.set(xlabel="Layer, in order", ylabel=label)
 
 
-def error_by_layer(accounts: Accounts) -> Figure | None:
+def error_by_layer(accounts: Accounts, *, ax: Target = None, columns: int = 1) -> Figure | None:
     def draw(account: Quantisation, axes: Axes) -> None:
         total = sum(layer.error or 0 for layer in account.layers)
         shares = [100 * (layer.error or 0) / total for layer in account.layers]
@@ -53,10 +53,14 @@ def error_by_layer(accounts: Accounts) -> Figure | None:
         legend = [(name, Patch(color=colour)) for int8, (name, colour) in _RUNS.items() if int8 in used]
         return Panel(f"{title}. Worst: {worst}", partial(draw, account), legend, _HEIGHT)
 
-    return column(panel(title, x) for title, x in accounts.items() if any(layer.error for layer in x.layers))
+    return column(
+        (panel(title, x) for title, x in accounts.items() if any(layer.error for layer in x.layers)),
+        ax,
+        columns,
+    )
 
 
-def calibration_ranges(accounts: Accounts) -> Figure | None:
+def calibration_ranges(accounts: Accounts, *, ax: Target = None, columns: int = 1) -> Figure | None:
     def draw(account: Quantisation, axes: Axes) -> None:
         axes.plot(np.array([layer.peak for layer in account.layers], float), **_PEAK)
         axes.plot(np.array([layer.limit for layer in account.layers], float), **_LIMIT)
@@ -69,12 +73,18 @@ def calibration_ranges(accounts: Accounts) -> Figure | None:
     legend = [("Largest seen", Line2D([], [], **_PEAK)), ("INT8 range", Line2D([], [], **_LIMIT))]
     ranged = {title: item for title, item in accounts.items() if any(layer.limit for layer in item.layers)}
     return column(
-        Panel(title, partial(draw, x), legend if any(y.peak for y in x.layers) else legend[1:], _HEIGHT)
-        for title, x in ranged.items()
+        (
+            Panel(title, partial(draw, x), legend if any(y.peak for y in x.layers) else legend[1:], _HEIGHT)
+            for title, x in ranged.items()
+        ),
+        ax,
+        columns,
     )
 
 
-def accuracy_against_share(rows: pl.DataFrame, accounts: dict[str, Quantisation]) -> Figure | None:
+def accuracy_against_share(
+    rows: pl.DataFrame, accounts: dict[str, Quantisation], *, ax: Target = None, columns: int = 1
+) -> Figure | None:
     """Here `accounts` is by trial. Losses are from the same model and backend in FP32, or else in FP16."""
 
     def draw(series: list[_Series], title: str, axes: Axes) -> None:
@@ -118,4 +128,4 @@ def accuracy_against_share(rows: pl.DataFrame, accounts: dict[str, Quantisation]
                     legend,
                 )
             )
-    return column(panels)
+    return column(panels, ax, columns)

@@ -12,7 +12,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from harness.measure.layers import LayerTime
-from harness.report.style import COLOURS, Panel, column, row_panels, scale_to
+from harness.report.style import COLOURS, Panel, Target, column, row_panels, scale_to
 from harness.report.trial_styles import by_machine, finished, labels, titled
 from harness.results import store
 from harness.results.conditions import read_layer_times
@@ -31,7 +31,9 @@ _KINDS = {
 _KEYS = ("model", "precision", "backend", "profile", "plugins")
 
 
-def latency_distributions(results: Results, rows: pl.DataFrame) -> Figure | None:
+def latency_distributions(
+    results: Results, rows: pl.DataFrame, *, ax: Target = None, columns: int = 1
+) -> Figure | None:
     """Each trial's samples over their median, so that trials of any speed share an axis."""
 
     def draw(group: pl.DataFrame, axes: Axes) -> None:
@@ -65,10 +67,12 @@ def latency_distributions(results: Results, rows: pl.DataFrame) -> Figure | None
         )
         return row_panels(titled(title, group), group, names, draw, legend)
 
-    return column(panel for part in by_machine(finished(rows), "batch") for panel in panels(*part))
+    return column(
+        (panel for part in by_machine(finished(rows), "batch") for panel in panels(*part)), ax, columns
+    )
 
 
-def latency_stages(rows: pl.DataFrame) -> Figure | None:
+def latency_stages(rows: pl.DataFrame, *, ax: Target = None, columns: int = 1) -> Figure | None:
     def draw(group: pl.DataFrame, axes: Axes) -> None:
         start = np.zeros(len(group))
         for stage, colour in zip(STAGES, _STAGE_COLOURS, strict=True):
@@ -87,7 +91,9 @@ def latency_stages(rows: pl.DataFrame) -> Figure | None:
         whole = "End to end", Line2D([], [], marker="|", color="black", ls="")
         return row_panels(titled(title, group), group, labels(group, *_KEYS), draw, [*legend, whole])
 
-    return column(panel for part in by_machine(finished(rows), "batch") for panel in panels(*part))
+    return column(
+        (panel for part in by_machine(finished(rows), "batch") for panel in panels(*part)), ax, columns
+    )
 
 
 def layer_name(item: LayerTime) -> str:
@@ -96,7 +102,9 @@ def layer_name(item: LayerTime) -> str:
     return " + ".join(item.layers) or item.kernel
 
 
-def slowest_layers(results: Results, rows: pl.DataFrame, count: int = 10) -> Figure | None:
+def slowest_layers(
+    results: Results, rows: pl.DataFrame, count: int = 10, *, ax: Target = None, columns: int = 1
+) -> Figure | None:
     """One panel for each of the rows, as `finished` names them."""
 
     def draw(times: list[LayerTime], names: list[str], axes: Axes) -> None:
@@ -119,4 +127,4 @@ def slowest_layers(results: Results, rows: pl.DataFrame, count: int = 10) -> Fig
             legend = [(name, Patch(color=colour)) for kind, (name, colour) in _KINDS.items() if kind in kinds]
             title = f"{row['label']} on {row['device']}{' (CPU)' if row['timer'] == 'wall_clock' else ''}"
             panels += row_panels(title, names, names, partial(draw, times), legend if len(legend) > 1 else ())
-    return column(panels)
+    return column(panels, ax, columns)

@@ -1,6 +1,8 @@
 """What notebook cells call to show things."""
 
+import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from html import escape
 from itertools import islice
 from pathlib import Path
@@ -15,6 +17,7 @@ from harness.report import tables
 from harness.report.findings import findings
 from harness.report.int8_layers import outside_int8
 from harness.report.methods import methods
+from harness.report.paper_table import paper_table
 from harness.report.style import pages_of, save_page
 from harness.report.text import Table, bullets
 from harness.report.trial_styles import finished
@@ -58,6 +61,11 @@ def show_table(rows: pl.DataFrame) -> None:
     display(HTML(tables.trials_table(rows).formatted("html")))
 
 
+def show_paper_table(results: Results) -> None:
+    if table := paper_table(results.rows, results.quoted):
+        display(HTML(table.formatted("html")))
+
+
 def show_saved_table(table: Table | None, stem: Path) -> None:
     """Save a table as LaTeX, Markdown and CSV, and show it."""
     if table is None:
@@ -65,6 +73,22 @@ def show_saved_table(table: Table | None, stem: Path) -> None:
     else:
         table.save(stem)
         display(HTML(table.formatted("html")))
+
+
+def show_part(
+    heading: str, text: str, *items: tuple[Figure | Table | None, Path], most_rows: int | None = None
+) -> None:
+    """Save and show figures and tables under a heading. If there is none of them, show nothing at all."""
+    if any(item is not None for item, _ in items):
+        display(HTML(f"<h3>{escape(heading)}</h3>" + f"<p>{escape(text)}</p>" * bool(text)))
+    for item, stem in items:
+        if isinstance(item, Table):
+            item.save(stem)
+            rest = [f"The other rows are in {stem.name}.csv."] * (len(item.values) > (most_rows or math.inf))
+            some = replace(item, values=item.values[:most_rows], remarks=[*item.remarks, *rest])
+            display(HTML(some.formatted("html")))
+        elif item is not None:
+            show_figure(item, stem)
 
 
 def show_figure(

@@ -15,6 +15,7 @@ from harness.experiment.notebooks import (
 )
 from harness.experiment.schema import SHIPPED, NotebookEntry
 from harness.passes.precisions import QUANTISED
+from harness.results.rows import THRESHOLDS, varies
 from harness.results.trials import precision_pairs
 
 
@@ -35,6 +36,7 @@ def _applicable(rows: pl.DataFrame) -> list[str]:
         "batch": ran.select("batch", "profile").n_unique() > 1 if len(ran) else False,
         "latency": len(ran) > 0,
         "accuracy": len(ran.drop_nulls(["ap", "data"])) > 0,
+        "ablations": any(ran.select(varies(field).any()).item() for field in (*THRESHOLDS, "size")),
         "int8": ran["precision"].is_in(QUANTISED).any(),
     }
     return [name for name in SHIPPED if applies[name]]

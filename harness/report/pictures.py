@@ -1,66 +1,91 @@
-"""The images on which two trials differ most, side by side, with their boxes."""
+"""The images that got worse from one trial to another, side by side, with what each found and missed."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
-from pathlib import Path
-from typing import Any
+from pathlib import PurePath
+from typing import Any, NamedTuple
 
+import numpy as np
 import PIL.Image
-import polars as pl
+from hotcoco import mask as coco_boxes
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch, Rectangle
-from matplotlib.patheffects import withStroke
 
-from harness.data.annotations import Annotations
-from harness.report.style import COLOURS, WIDTH, Panel, column
-from harness.results import store
+from harness.report.style import COLOURS, WIDTH, Panel, Target, column, wrapped
 from harness.results.accuracy import read_image_counts
+from harness.results.detections import Judged
 from harness.results.recovery import unless_damaged
 from harness.results.trials import Results, Row
-from harness.results.truth import PICTURES_A_PAIR, find_picture, read_truth
+from harness.results.truth import PICTURES_A_PAIR, find_picture
 from harness.tasks.boxes.breakdown import CONFIDENT, most_different
 
-_COLOURS = (COLOURS[5], COLOURS[4])
-_TRUE: dict[str, Any] = {
-    "fill": False,
-    "color": "white",
-    "lw": 0.35,
-    "path_effects": [withStroke(linewidth=0.8, foreground="black")],
+_STYLES: dict[str, dict[str, Any]] = {
+    "Found": {"fill": False, "color": COLOURS[2], "linewidth": 0.5},
+    "False": {"fill": False, "color": COLOURS[1], "linewidth": 0.9},
+    "Missed": {"fill": False, "color": COLOURS[5], "linewidth": 0.9, "linestyle": (0, (2, 1))},
 }
-Box = tuple[float, ...]
+_MOST_NAMED = 8
+
+
+class MarkedBox(NamedTuple):
+    outcome: str
+    box: Sequence[float]
+    text: str
+    object: int | None
+    """Its place among the image's objects, unless it is false."""
+
+
+def marked_boxes(judged: Judged, position: int) -> Iterator[MarkedBox]:
+    """Match one image's confident detections as COCO does at an IoU of 0.5. Those on a crowd are left out."""
+    truth, rows = judged.truth, judged.rows[judged.rows[:, 0] == position]
+    categories = {code: category for category, code in truth.category_codes().items()}
+    objects = [x for x in truth.boxes if x["image_id"] == truth.images[position]["id"]]
+    crowds, rows = (
+        [int(bool(x.get("iscrowd"))) for x in objects],
+        rows[np.argsort(-rows[:, 5], kind="stable")],
+    )
+    free = set(range(len(objects)))
+    for _, *box, score, code in rows[(rows[:, 5] >= CONFIDENT) & ~np.isnan(rows[:, 6])].tolist():
+        ious: Any = np.ravel(coco_boxes.iou([box], [x["bbox"] for x in objects], crowds)) if objects else []
+        near = (n for n in free if objects[n]["category_id"] == categories[code] and ious[n] >= 0.5)
+        best = max(near, key=lambda n: (not crowds[n], ious[n], n), default=None)
+        if best is None or not crowds[best]:
+            free -= {best}
+            text = f"{truth.categories[categories[code]]} {score:.2f}"
+            yield MarkedBox("False" if best is None else "Found", box, text, best)
+    for n in (n for n in sorted(free) if not crowds[n]):
+        yield MarkedBox("Missed", objects[n]["bbox"], truth.categories[objects[n]["category_id"]], n)
 
 
 def differing_images(
-    results: Results, first: Row, second: Row, count: int = PICTURES_A_PAIR
+    results: Results,
+    first: Row,
+    second: Row,
+    count: int = PICTURES_A_PAIR,
+    *,
+    ax: Target = None,
+    columns: int = 1,
 ) -> Figure | None:
     """Take two rows as `finished` names them. If there is no figure, `why_no_images` says why."""
-    paths = [results.path(row) for row in (first, second)]
-    ours, theirs = (unless_damaged(read_image_counts, path) for path in paths)
-    if ours is None or theirs is None or first["data"] != second["data"]:
+    ours, theirs = (unless_damaged(read_image_counts, results.path(row)) for row in (first, second))
+    judged = [x for row in (first, second) if (x := results.judged(row))]
+    if ours is None or theirs is None or first["data"] != second["data"] or len(judged) < 2:
         return None
-    truth = read_truth(paths[0].parent.parent, first["data"])
-    found = [rows for path in paths if (rows := unless_damaged(_confident, path)) is not None]
-    if truth is None or len(found) < 2:
-        return None
-    legend = [
-        (f"{side}: {row['label']}", Patch(fill=False, color=x))
-        for side, row, x in zip("AB", (first, second), _COLOURS, strict=True)
-    ]
-    legend.append(("Annotated objects", Patch(**_TRUE)))
-    positions, panels = most_different(ours, theirs, count), []
+    legend = [(name, Patch(**style)) for name, style in _STYLES.items()]
+    positions, truth, panels = most_different(ours, theirs, count), judged[0].truth, []
     for position in positions:
-        image, objects = truth.images[position]["id"], _objects(truth, position)
-        boxes = [_boxes(rows, image, truth) for rows in found]
+        sides = [list(marked_boxes(x, position)) for x in judged]
         kept = find_picture(list(results.folders.values()), first["data"], truth, position)
-        picture, size = kept or (PIL.Image.new("RGB", (1, 1), "#BBBBBB"), _extent(objects, *boxes))
+        picture, size = kept or (PIL.Image.new("RGB", (1, 1), "#BBBBBB"), _extent([*sides[0], *sides[1]]))
         (total, *a), (_, *b) = ours.row(position), theirs.row(position)
-        title = f"Image {image}{'' if kept else ' (not at hand)'}, {total} objects. "
-        title += f"Found: A {a[0]}, B {b[0]}. False: A {a[1]}, B {b[1]}."
-        height = 0.1 + min(1.35, WIDTH / 2 * size[1] / size[0])
-        draw = partial(_draw, picture, size, objects, boxes)
-        panels.append(Panel(title, draw, legend if position == positions[-1] else (), height))
-    return column(panels)
+        title = f"A (left): {first['label']}. B: {second['label']}. " * (position == positions[0])
+        title += f"{PurePath(truth.images[position]['file_name']).name}{'' if kept else ' (not at hand)'}, "
+        title += f"{total} objects. Found: A {a[0]}, B {b[0]}. False: A {a[1]}, B {b[1]}."
+        height = 0.1 + columns * min(1.35, WIDTH / 2 * size[1] / size[0])
+        drawn = partial(_draw, picture, size, sides)
+        panels.append(Panel(title, drawn, legend if position == positions[-1] else (), height, False))
+    return column(panels, ax, columns)
 
 
 def why_no_images(results: Results, pair: Sequence[Row]) -> str:
@@ -75,43 +100,34 @@ def why_no_images(results: Results, pair: Sequence[Row]) -> str:
     return "A and B have the same numbers of found and false objects in every image."
 
 
-def _confident(trial: Path) -> pl.DataFrame | None:
-    path = trial / store.DETECTIONS
-    return store.read_parquet(path).filter(pl.col("score") >= CONFIDENT) if path.exists() else None
-
-
-def _objects(truth: Annotations, position: int) -> list[Box]:
-    image = truth.images[position]["id"]
-    return [tuple(box["bbox"]) for box in truth.boxes if box["image_id"] == image and not box.get("iscrowd")]
-
-
-def _boxes(rows: pl.DataFrame, image: int | str, truth: Annotations) -> list[Box]:
-    here = rows.filter(
-        pl.col("image_id").cast(pl.String) == str(image),
-        pl.col("category_id").cast(pl.String).is_in(list(map(str, truth.categories))),
-    )
-    return here.select("x", "y", "width", "height").rows()
-
-
-def _extent(*groups: list[Box]) -> tuple[float, float]:
-    corners = [(1.0, 1.0), *((x + width, y + height) for boxes in groups for x, y, width, height in boxes)]
+def _extent(marked: Sequence[MarkedBox]) -> tuple[float, float]:
+    corners = [(1.0, 1.0), *((x + width, y + height) for x, y, width, height in (x.box for x in marked))]
     return max(x for x, _ in corners), max(y for _, y in corners)
 
 
 def _draw(
-    picture: PIL.Image.Image,
-    size: tuple[float, float],
-    objects: list[Box],
-    found: list[list[Box]],
-    axes: Axes,
+    picture: PIL.Image.Image, size: tuple[float, float], sides: Sequence[list[MarkedBox]], axes: Axes
 ) -> None:
-    width, height = size
-    for side, (boxes, colour) in enumerate(zip(found, _COLOURS, strict=True)):
-        left = 1.02 * width * side
+    """Only a few boxes get their names: first those that differ between the sides."""
+    (width, height), found = size, [{x.object for x in side if x.outcome == "Found"} for side in sides]
+    for number, marked in enumerate(sides):
+        left, named = 1.02 * width * number, list[tuple[float, float]]()
         axes.imshow(picture, extent=(left, left + width, height, 0), interpolation="none")
-        for x, y, w, h in objects:
-            axes.add_patch(Rectangle((left + x, y), w, h, **_TRUE))
-        for x, y, w, h in boxes:
-            axes.add_patch(Rectangle((left + x, y), w, h, fill=False, lw=0.8, color=colour))
+        for item in sorted(marked, key=lambda x: (x.object not in found[0] ^ found[1], x.outcome != "False")):
+            (x, y, w, h), style = item.box, _STYLES[item.outcome]
+            axes.add_patch(Rectangle((left + x, y), w, h, **style))
+            x, y = min(x, 0.7 * width), max(y, 0.05 * width)
+            free = all(abs(x - a) > 0.35 * width or abs(y - b) > 0.06 * width for a, b in named)
+            if free and len(named) < _MOST_NAMED:
+                named.append((x, y))
+                plate = {
+                    "facecolor": "white",
+                    "edgecolor": style["color"],
+                    "lw": 0.4,
+                    "pad": 0.5,
+                    "alpha": 0.85,
+                }
+                text = wrapped(item.text, 1.2)
+                axes.text(left + x, y, text, fontsize="x-small", va="bottom", bbox=plate, in_layout=False)
     axes.set(xlim=(0, 2.02 * width), ylim=(height, 0))
     axes.set_axis_off()

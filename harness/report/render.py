@@ -20,6 +20,7 @@ from harness.report.kernels import Kernels, last_output
 from harness.report.methods import methods
 from harness.report.notebook_choice import Notebook, choose_notebooks
 from harness.report.ownership import RENDERED, ReportFolder
+from harness.report.paper_table import paper_table
 from harness.report.tables import trials_table
 from harness.report.text import bullets, latex_text, markdown_text
 from harness.results.notebooks import entries_of
@@ -67,6 +68,8 @@ def render_report(
         (report.private / RENDERED).unlink(missing_ok=True)
         report.clear(keep={item.source.resolve() for item in chosen})
         trials_table(results.rows).save(report.path / "tables" / "trials", report.write)
+        if main := paper_table(results.rows, results.quoted):
+            main.save(report.path / "tables" / "main", report.write)
         paragraph = methods(results)
         write("methods.md", f"{markdown_text(paragraph)}\n".encode())
         write("methods.tex", f"{latex_text(paragraph)}\n".encode())

@@ -10,6 +10,7 @@ from harness.passes.precisions import QUANTISED
 from harness.report.text import Columns, Table, aligned, csv_text, span
 from harness.results.rows import SETTINGS, swept_fields, with_distinct_names
 from harness.results.task_aps import APS, TaskAp
+from harness.support.errors import InputError, suggest
 
 
 def _task_columns(kind: TaskAp) -> Columns:
@@ -33,6 +34,12 @@ _MEASURES = {
     "postprocess_ms": ("post ms", "{:.3f}"),
     **{f"{x.task}_ms": (f"{x.task} ms", "{:.3f}") for x in APS[1:]},
     "end_to_end_ms": ("end to end ms", "{:.3f}"),
+}
+_PATTERNS = {
+    **dict.fromkeys(("score_threshold", "iou_threshold", "pace_ms"), "{:g}"),
+    **dict.fromkeys(("clock_mhz", "celsius", "watts", "device_memory_mib"), "{:.0f}"),
+    **dict.fromkeys(("build_s", "engine_mib", "objects_per_class"), "{:.1f}"),
+    **{"params": "{:,}", "gflops": "{:.2f}", "fp16_mac_share": "{:.1%}"},
 }
 NUMERIC = {"batch", "weights", "FLOPs", *(title for title, _ in _MEASURES.values())}
 _WIDE = 0.05
@@ -102,11 +109,28 @@ def remarks(rows: pl.DataFrame) -> list[str]:
     return list(dict.fromkeys(lines))
 
 
-def format_rows(rows: pl.DataFrame, style: str) -> str:
-    """JSON and CSV hold every field at full precision; the other styles hold the summary."""
+def chosen_table(rows: pl.DataFrame, fields: Sequence[str]) -> Table:
+    """Each is titled by its name. A model's name still tells its trials apart, unless the fields do."""
+
+    def pattern(name: str) -> str:
+        usual = "{:.3f}" if name.endswith("_ms") else "{:.4f}" if rows[name].dtype.is_float() else "{}"
+        return _PATTERNS.get(name) or _MEASURES.get(name, (name, usual))[1]
+
+    named = with_distinct_names(rows.drop(set(fields) - {"model", "backend"}))["model"]
+    values = rows.with_columns(model=named)
+    return Table(values, {name: (name, pattern(name)) for name in fields}, remarks(rows))
+
+
+def format_rows(rows: pl.DataFrame, style: str, fields: Sequence[str] | None = None) -> str:
+    """JSON and CSV have full precision. Without `fields` they hold every one, and the others the summary."""
+    for name in (x for x in fields or ([] if fields is None else [""]) if x not in rows.columns):
+        raise InputError(f"--columns: '{name}' is not a row field; {suggest(name, rows.columns)}")
+    chosen = list(dict.fromkeys(fields or rows.columns))
     if style == "json":
-        return json.dumps(rows.to_dicts(), indent=2)
-    return csv_text(rows).removesuffix("\n") if style == "csv" else trials_table(rows).formatted(style)
+        return json.dumps(rows.select(chosen).to_dicts(), indent=2)
+    if style == "csv":
+        return csv_text(rows.select(chosen)).removesuffix("\n")
+    return (chosen_table(rows, chosen) if fields else trials_table(rows)).formatted(style)
 
 
 def plain_table(titles: Sequence[str], rows: Sequence[Sequence[object]]) -> str:

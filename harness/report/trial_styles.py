@@ -7,7 +7,7 @@ import polars as pl
 from matplotlib.lines import Line2D
 
 from harness.passes.precisions import PRECISIONS
-from harness.report.style import COLOURS, GREY, Legend
+from harness.report.style import COLOURS, GREY, Legend, series_colour
 from harness.results.rows import with_distinct_names
 from harness.results.task_aps import with_own_ap
 from harness.results.trials import Row
@@ -36,8 +36,11 @@ def titled(title: str, rows: pl.DataFrame) -> str:
 
 
 def finished(rows: pl.DataFrame) -> pl.DataFrame:
-    """Return the trials that ran, `with_own_ap`, distinct names and a `label` that tells them apart."""
-    ran = with_own_ap(with_distinct_names(rows)).filter(status="ok")
+    """Return the trials that ran, `with_own_ap`, distinct names and a `label` that tells them apart.
+
+    `plain_name` is the model's as it was.
+    """
+    ran = with_own_ap(with_distinct_names(rows.with_columns(plain_name="model"))).filter(status="ok")
     rest = ("precision", "backend", "batch", "profile", "plugins")
     names = zip(ran["model"], labels(ran, *rest), strict=True)
     return ran.with_columns(label=pl.Series([f"{model}, {more}" for model, more in names], dtype=pl.String))
@@ -68,19 +71,22 @@ class TrialStyles:
         self._variants = {name: index for index, name in enumerate(dict.fromkeys(names))}
         self._rows = rows.with_columns(variant=pl.Series(names))
 
-    def parts(self) -> list[pl.DataFrame]:
-        model = pl.col("model").replace_strict(self._models) // len(COLOURS)
+    def parts(self, by_model: bool = True) -> list[pl.DataFrame]:
+        """Where points are labelled, models may share a colour, and need not be `by_model`."""
+        model = pl.col("model").replace_strict(self._models) // len(COLOURS) * int(by_model)
         variant = pl.col("variant").replace_strict(self._variants) // len(_VARIANTS)
-        return self._rows.with_columns(a=model, b=variant).partition_by("a", "b", maintain_order=True)
+        return self._rows.with_columns(a=model, b=variant).partition_by(
+            "a", "b", maintain_order=True, include_key=False
+        )
 
-    def colour(self, model: str) -> str:
-        return COLOURS[self._models[model] % len(COLOURS)]
+    def colour(self, model: str) -> Any:
+        return series_colour(self._models[model])
 
     def of(self, row: Row, lines: bool = False) -> dict[str, Any]:
         return self._style(self.colour(row["model"]), row["precision"], row["variant"], lines)
 
-    def _style(self, colour: str, precision: str, variant: str | None, lines: bool) -> dict[str, Any]:
-        fill, dashes = _VARIANTS[self._variants[variant] % len(_VARIANTS) if variant else 0]
+    def _style(self, colour: str, precision: str, variant: str, lines: bool) -> dict[str, Any]:
+        fill, dashes = _VARIANTS[self._variants[variant] % len(_VARIANTS)]
         size = 4 if fill == "full" else 6.5  # A ring stays visible around a full marker in the same place.
         style = {
             "color": colour,
@@ -91,19 +97,22 @@ class TrialStyles:
         return {**style, "linestyle": dashes if lines else "none", "linewidth": 1, "markeredgewidth": 0.8}
 
     def legend(self, rows: pl.DataFrame, lines: bool = False) -> Legend:
-        models, precisions, variants = (
-            rows[x].unique(maintain_order=True) for x in ("model", "precision", "variant")
-        )
-        entries = [
+        colours = [
             (name, Line2D([], [], color=self.colour(name), linewidth=4, solid_capstyle="butt"))
-            for name in models
+            for name in rows["model"].unique(maintain_order=True)
         ]
-        entries += [
-            (name.upper(), Line2D([], [], **self._style(GREY, name, None, False))) for name in precisions
+        return [*colours, *self.markers(rows, lines)]
+
+    def markers(self, rows: pl.DataFrame, lines: bool = False) -> Legend:
+        """Return an entry for each marker that is drawn, so that no two look the same."""
+        several = len(self._variants) > 1
+        return [
+            (
+                precision.upper() + f", {variant}" * several,
+                Line2D([], [], **self._style(GREY, precision, variant, lines and several)),
+            )
+            for precision, variant in rows.select("precision", "variant").unique(maintain_order=True).rows()
         ]
-        if len(self._variants) > 1:
-            entries += [(x, Line2D([], [], **self._style(GREY, precisions[0], x, lines))) for x in variants]
-        return entries
 
 
 def panels_of(

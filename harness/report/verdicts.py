@@ -54,14 +54,24 @@ def _flat(item: Comparison) -> Row:
         **{name: getattr(item, name) for name in _VERDICTS},
         **dict(zip(_NUMBERS, numbers, strict=True)),
         "notes": "; ".join(item.notes) or None,
+        "concerns": "; ".join(item.concerns) or None,
     }
 
 
-def format_comparisons(comparisons: Sequence[Comparison], style: str) -> str:
+def _rows(comparisons: Sequence[Comparison]) -> pl.DataFrame:
     schema = {name: SCHEMA[name] for name in IDENTITY} | dict.fromkeys(_VERDICTS, pl.String)
-    rows = pl.DataFrame(
-        map(_flat, comparisons), {**schema, **dict.fromkeys(_NUMBERS, pl.Float64), "notes": pl.String}
-    )
+    schema |= dict.fromkeys(_NUMBERS, pl.Float64) | dict.fromkeys(("notes", "concerns"), pl.String)
+    return pl.DataFrame(map(_flat, comparisons), schema)
+
+
+def concerns(comparisons: Sequence[Comparison]) -> list[str]:
+    """Return each with the name of its trial."""
+    named = zip(comparisons, with_distinct_names(_rows(comparisons)).select(SETTINGS).rows(), strict=True)
+    return [f"{', '.join(map(str, name))}: {x}" for item, name in named for x in item.concerns]
+
+
+def format_comparisons(comparisons: Sequence[Comparison], style: str) -> str:
+    rows = _rows(comparisons)
     if style == "json":
         return json.dumps(rows.to_dicts(), indent=2)
     named = (rows if style == "csv" else with_distinct_names(rows)).with_columns(

@@ -30,6 +30,7 @@ SETTINGS = ("model", "backend", "precision", "batch", "profile", "plugins")
 IDENTITY = (*SETTINGS, "size", "calibration", "load", *LABELLED)
 """The columns that tell a run's trials apart."""
 _ACROSS_PRECISIONS = [x for x in (*IDENTITY, "device") if x not in ("precision", "calibration")]
+THRESHOLDS = tuple(axis.field for axis in axes_of("postprocess"))
 STAGES = ("copy_in", "preprocess", "network", "postprocess", *TASKS, "copy_out")
 _TIMES = ("latency_p50_ms", "latency_p90_ms", "latency_p99_ms", "throughput")
 _GPU_STATE = ("joules_per_image", "watts", "clock_mhz", "celsius")

@@ -2,21 +2,24 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cache, cached_property, lru_cache, partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
+from harness.data.annotations import Annotations
 from harness.measure.intervals import ratio_estimate
 from harness.passes.precisions import FLOATING
 from harness.results import store
 from harness.results.accuracy import read_accuracy
+from harness.results.detections import Judged, read_judged
 from harness.results.quoted import quoted_rows
 from harness.results.recovery import current_manifest, unless_damaged
 from harness.results.rows import IDENTITY, load_rows, run_names
 from harness.results.task_aps import BY_TASK, own_ap
+from harness.results.truth import read_truth
 from harness.support.estimate import Estimate
 from harness.tasks.boxes.accuracy import Accuracy
 from harness.tasks.boxes.bootstrap import difference
@@ -29,6 +32,7 @@ class Results:
     def __init__(self, folders: Folders) -> None:
         self._given = [Path(x) for x in ([folders] if isinstance(folders, str | PathLike) else folders)]
         self.folders = run_names(self._given)
+        self._truth, self._judged = cache(read_truth), lru_cache(2)(self._read_judged)
 
     @cached_property
     def rows(self) -> pl.DataFrame:
@@ -61,6 +65,17 @@ class Results:
     def accuracy(self, row: Row, task: str | None = None) -> Accuracy | None:
         """By default it is that of the row's own task, if that was scored."""
         return unless_damaged(partial(read_accuracy, task=task or own_ap(row).task), self.path(row))
+
+    def truth(self, row: Row) -> Annotations | None:
+        return self._truth(self.path(row).parent.parent, row["data"]) if row["data"] else None
+
+    def judged(self, row: Row) -> Judged | None:
+        """Return None unless its folder holds both the detections and the annotations."""
+        return self._judged(self.path(row), row["data"]) if self.truth(row) else None
+
+    def _read_judged(self, trial: Path, data: str) -> Judged | None:
+        truth = self._truth(trial.parent.parent, data)
+        return read_judged(trial, truth) if truth else None
 
     def ap_difference(self, new: Row, old: Row) -> Estimate | None:
         task = own_ap(new, old).task

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import chain, combinations, islice, zip_longest
+from itertools import chain, islice, permutations, zip_longest
 from pathlib import Path
 
 import PIL.Image
@@ -47,10 +47,10 @@ def read_truth(results: Path, data: str) -> Annotations | None:
 
 
 def keep_pictures(results: Path, dataset: Dataset, trials: Sequence[Path], most: int) -> None:
-    """Keep the images on which any two trials differ most, each pair's first before any pair's second."""
+    """Keep the images where a trial is worst against another, each pair's first before any pair's second."""
     stored = (unless_damaged(read_image_counts, trial) for trial in trials)
     counts = {x.to_numpy().tobytes(): x for x in stored if x is not None}
-    pairs = islice(combinations(counts.values(), 2), _MOST_PAIRS)
+    pairs = islice(permutations(counts.values(), 2), _MOST_PAIRS)
     ranked = chain.from_iterable(zip_longest(*(most_different(*pair, PICTURES_A_PAIR) for pair in pairs)))
     for position in islice(dict.fromkeys(x for x in ranked if x is not None), most):
         if _read_picture(path := _folder(results, dataset.key) / f"{position}.jpg") is None:

@@ -41,6 +41,8 @@ class Task(ABC):
     """As in the row field `mask_ap`, and in "mask AP"."""
     key: ClassVar[str]
     """Of its value in COCO's annotations and results."""
+    column: ClassVar[str]
+    """The first of its `columns`."""
     figures: ClassVar[tuple[str, ...]]
     """Its scores, without that prefix."""
     weight: ClassVar[int]
@@ -129,6 +131,10 @@ class Task(ABC):
 
     @abstractmethod
     def as_coco(self, detail: Any) -> Any: ...
+
+    def stored_as_coco(self, row: Record) -> Any:
+        """Take a row with its `columns`."""
+        return row[self.column]
 
     @abstractmethod
     def draw(self, canvas: PIL.Image.Image, detail: Any, colour: str) -> None: ...

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from harness.data.annotations import Annotations, TaskTruth
-from harness.data.coco_results import read_detections
+from harness.data.coco_results import Parsed, read_detections
 from harness.support.console import say
 from harness.support.errors import InputError
 from harness.tasks.base import Task, TaskSettings
@@ -26,15 +26,12 @@ class _Details:
 
 
 class ResultsFile:
-    def __init__(self, path: Path, annotations: Annotations) -> None:
-        self._path, self._annotations, self._images = (
-            path,
-            annotations,
-            {x["id"]: x for x in annotations.images},
-        )
+    def __init__(self, path: Path, annotations: Annotations, parsed: Parsed | None = None) -> None:
+        self._path, self._annotations = path, annotations
+        self._images = {x["id"]: x for x in annotations.images}
         self._details: dict[str, _Details] = {}
         self._count = 0
-        self.rows = read_detections(path, annotations, self._take)
+        self.rows = read_detections(path, annotations, self._take, parsed)
 
     def _take(self, record: dict[str, Any]) -> None:
         """As in pycocotools, a result's area is its box's, if it has one."""

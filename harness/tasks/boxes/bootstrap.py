@@ -163,7 +163,7 @@ def interval(value: float, resampled: Sequence[float] | Reals) -> Estimate:
 
 
 def difference(
-    new: float, old: float, new_resampled: Sequence[float], old_resampled: Sequence[float]
+    new: float, old: float, new_resampled: Sequence[float] | Reals, old_resampled: Sequence[float] | Reals
 ) -> Estimate:
     """Return new minus old, for two trials on the same images. Their excesses mostly cancel."""
     reach = _reach(np.subtract(new_resampled, old_resampled))

@@ -40,9 +40,9 @@ def break_down(annotations: Annotations, matches: Matches) -> Accuracy:
     return Accuracy(mean_over_classes(aps)[1:].round(9).tolist(), classes, precision)
 
 
-def count_by_image(matches: Matches) -> pl.DataFrame:
+def count_by_image(matches: Matches, score: float = CONFIDENT) -> pl.DataFrame:
     """Count the objects, and the confident detections that are right and wrong at an IoU of 0.5."""
-    counted, hit = (matches.score >= CONFIDENT) & ~matches.ignored[:, 0], matches.hit[:, 0]
+    counted, hit = (matches.score >= score) & ~matches.ignored[:, 0], matches.hit[:, 0]
     images = {
         "objects": matches.object_image,
         "found": matches.image[counted & hit],
@@ -52,7 +52,7 @@ def count_by_image(matches: Matches) -> pl.DataFrame:
 
 
 def most_different(first: pl.DataFrame, second: pl.DataFrame, count: int) -> list[int]:
-    """Return the positions of the images whose counts differ most. Those that agree are left out."""
-    gaps = sum(np.abs(first[name].to_numpy() - second[name].to_numpy()) for name in ("found", "false"))
-    order = np.argsort(-np.asarray(gaps), kind="stable")
-    return [int(place) for place in order[: min(count, np.count_nonzero(gaps))]]
+    """Return the positions of the images whose counts differ, from where the second trial is worst."""
+    found, false = (second[name].to_numpy() - first[name].to_numpy() for name in ("found", "false"))
+    (places,) = np.nonzero(gaps := np.abs(found) + np.abs(false))
+    return [int(x) for x in places[np.lexsort((-gaps[places], (found - false)[places]))][:count]]

@@ -44,7 +44,7 @@ class _Object(NamedTuple):
 
 
 class Keypoints(Task):
-    name, singular, key = "keypoints", "keypoint", "keypoints"
+    name, singular, key, column = "keypoints", "keypoint", "keypoints", "keypoints"
     weight, error_power = 6, 1
     figures = tuple(f"{x}{part}" for x in ("ap", "ar") for part in ("", "50", "75", "_medium", "_large"))
     raw_codings = (2.0, 0.0), (1.0, 0.5)
@@ -169,7 +169,7 @@ class Keypoints(Task):
         return oks(others.details, truth, boxes, AREA_OF_BOX * boxes[:, 2] * boxes[:, 3], sigmas).T
 
     def columns(self, details: Details) -> pl.DataFrame:
-        return pl.Series("keypoints", details.reshape(len(details), 3 * details.shape[1])).to_frame()
+        return pl.Series(self.column, details.reshape(len(details), 3 * details.shape[1])).to_frame()
 
     def as_coco(self, detail: Any) -> Any:
         return detail.ravel().tolist()

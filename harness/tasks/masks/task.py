@@ -35,7 +35,7 @@ _THREADS, _CROWDED_BELOW, _MANY_MASKS, _FEW_MASKS = 512, 0.05, (300, 2), (32, 1)
 
 
 class Masks(Task):
-    name, singular, key, figures = "masks", "mask", "segmentation", FIGURES
+    name, singular, key, column, figures = "masks", "mask", "segmentation", "mask", FIGURES
     weight, error_power = 16, 2
     meanings = {  # noqa: RUF012
         MAPPING.name: "Left and top margin, image pixels in an input pixel across and down, and the image's "
@@ -145,11 +145,16 @@ class Masks(Task):
 
     def columns(self, details: Details) -> pl.DataFrame:
         texts = pl.Series(details["counts"].tolist(), dtype=pl.Binary).cast(pl.String)
-        return pl.DataFrame({"mask": texts, "mask_height": details["height"], "mask_width": details["width"]})
+        return pl.DataFrame(
+            {self.column: texts, "mask_height": details["height"], "mask_width": details["width"]}
+        )
 
     def as_coco(self, detail: Any) -> Any:
         counts, *size = detail.item()
         return {"size": size, "counts": counts.decode()}
+
+    def stored_as_coco(self, row: Record) -> Any:
+        return {"size": [row["mask_height"], row["mask_width"]], "counts": row[self.column]}
 
     def draw(self, canvas: PIL.Image.Image, detail: Any, colour: str) -> None:
         opacity = np.ascontiguousarray(rle.decode(self.as_coco(detail))) * np.uint8(110)

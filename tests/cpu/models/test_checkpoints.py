@@ -131,7 +131,7 @@ def test_a_pose_checkpoint_has_its_reference_score(shared, tmp_path):
 @pytest.mark.parametrize("name", ["yolo11n-seg", "yolo26n-seg", "yolo26n-pose"])
 def test_checkpoints_with_masks_or_keypoints_are_read(name, tmp_path):
     needs("ultralytics").YOLO(f"{name}.yaml").save(path := tmp_path / "model.pt")
-    model = load_model(ModelFiles(path, size=Size(96, 64)))
+    model = load_model(ModelFiles(path, size=Size(320, 256)))  # Untrained boxes would outgrow a smaller one.
     assert model.head.carried.shape == ((32,) if "seg" in name else (17, 3))
     assert Optimiser(model, Optimisations(decoding=True)).apply(model.graph).head.carried
 
