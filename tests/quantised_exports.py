@@ -37,10 +37,7 @@ def small_yolo(folder, name="qdq.onnx", tensors=IMAGES, **options):
 
 
 def quantised_yolov8n(shared, folder):
-    """The inputs of every convolution but that of the decoding, on 16 images that are not scored.
-
-    With their outputs quantised too, only 101 scores are left, and the ties move AP by over 0.005.
-    """
+    """The inputs of every convolution but that of the decoding, on 16 images that are not scored."""
     source = shared / "models/modern/yolov8n.onnx"
     preprocess = load_model(ModelFiles(source, layout="yolov8")).preprocess
     files = sorted((shared / "coco/train2017").glob("*.jpg"))[:16]

@@ -16,7 +16,7 @@ from harness.report.main_figure import extent
 from harness.report.style import COLOURS, Panel, Target, column, scale_to, series_colour
 from harness.report.tables import chosen_table
 from harness.report.text import Table
-from harness.report.trial_styles import by_machine, finished, labels
+from harness.report.trial_styles import at_main_thresholds, by_machine, finished, labels, titled
 from harness.results.rows import SETTINGS, THRESHOLDS, varies
 from harness.results.task_aps import APS
 
@@ -71,7 +71,7 @@ def against_thresholds(rows: pl.DataFrame, *, ax: Target = None, columns: int = 
 
 
 def against_size(rows: pl.DataFrame, *, ax: Target = None, columns: int = 1) -> Figure | None:
-    ran, _ = _swept(rows, ["size"])
+    ran, _ = _swept(at_main_thresholds(rows), ["size"])
     sides = [[*map(int, size.split("x"))] for size in ran["size"]]
     named = finished(ran.drop("size")).with_columns(
         x=pl.Series([math.sqrt(math.prod(x)) for x in sides], dtype=pl.Float64),
@@ -80,7 +80,9 @@ def against_size(rows: pl.DataFrame, *, ax: Target = None, columns: int = 1) -> 
     panels = list[Panel]()
     for title, group in by_machine(named, "batch", "data", "ap_title"):
         names = labels(group, "model", "precision", "backend", "profile", "plugins")
-        panels += _panels(title, "Input size (pixels)", group.with_columns(curve=pl.Series(names)), [*_TIMES])
+        panels += _panels(
+            titled(title, group), "Input size (pixels)", group.with_columns(curve=pl.Series(names)), [*_TIMES]
+        )
     return column(panels, ax, columns)
 
 

@@ -1,5 +1,6 @@
 """The figures that take latency apart."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
@@ -28,6 +29,7 @@ _KINDS = {
     "reformat": ("Reformatting", COLOURS[4]),
     "plugin": ("Plugin", COLOURS[1]),
 }
+_LONGEST_NAME = 44
 _KEYS = ("model", "precision", "backend", "profile", "plugins")
 
 
@@ -102,6 +104,15 @@ def layer_name(item: LayerTime) -> str:
     return " + ".join(item.layers) or item.kernel
 
 
+def _shortened(name: str) -> str:
+    """An export names a layer by its whole path, of which the end says most."""
+    first, *others = re.split(r" to | \+ ", name)
+    if len(name) <= _LONGEST_NAME:
+        return name
+    room = _LONGEST_NAME - len(more := " and more" * bool(others))
+    return (first if len(first) <= room else f"…{first[1 - room :]}") + more
+
+
 def slowest_layers(
     results: Results, rows: pl.DataFrame, count: int = 10, *, ax: Target = None, columns: int = 1
 ) -> Figure | None:
@@ -126,5 +137,11 @@ def slowest_layers(
             kinds = {item.kind for item in times if item.ms and layer_name(item) in names}
             legend = [(name, Patch(color=colour)) for kind, (name, colour) in _KINDS.items() if kind in kinds]
             title = f"{row['label']} on {row['device']}{' (CPU)' if row['timer'] == 'wall_clock' else ''}"
-            panels += row_panels(title, names, names, partial(draw, times), legend if len(legend) > 1 else ())
+            panels += row_panels(
+                title,
+                names,
+                [*map(_shortened, names)],
+                partial(draw, times),
+                legend if len(legend) > 1 else (),
+            )
     return column(panels, ax, columns)

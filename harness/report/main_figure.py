@@ -12,7 +12,7 @@ from matplotlib.lines import Line2D
 from harness.report.paper_table import paper_rows
 from harness.report.point_labels import PointLabel, label_points
 from harness.report.style import COLOURS, Legend, Panel, Target, column, scale_to, series_colour, wrapped
-from harness.report.trial_styles import TrialStyles, by_machine, finished
+from harness.report.trial_styles import VARIANTS, TrialStyles, at_main_thresholds, by_machine, finished
 from harness.results.rows import EMULATED, SCHEMA
 from harness.results.task_aps import with_own_ap
 
@@ -53,6 +53,8 @@ def accuracy_against_latency(
     `quoted` is `Results.quoted`. Each of those goes where the batch size is nearest its own.
     """
     x = pl.col("latency_p50_ms")
+    if len(main := at_main_thresholds(rows)) * len(VARIANTS) < len(rows.filter(status="ok")):
+        rows = main  # The ablations show a grid that has more points than there are markers.
     scored, cited, panels = _points(finished(rows), x), _quoted_points(quoted, x), list[Panel]()
     for title, group in by_machine(scored, "batch", "data", "ap_title"):
         batches = sorted(set(scored.filter(device=group["device"][0])["batch"]))
@@ -131,7 +133,7 @@ def _panels(
         leading = _by_merit(group)["series"].unique(maintain_order=True).head(len(COLOURS))
         series = list(dict.fromkeys([*leading, *cited["series"]]))
     named = pl.col("series").is_in(series)
-    styles = TrialStyles(group.filter(named), group["model"].unique().to_list())
+    styles = TrialStyles(group.filter(named), group["model"].unique().to_list(), ways=True)
     for part in styles.parts(by_model=False):
         plot = _Plot(part, group.filter(~named), cited, styles, series, label, bars, timed)
         one_way = len(markers := styles.markers(part, lines=True)) == 1
@@ -189,7 +191,12 @@ class _Plot:
 
     def _labels(self) -> Iterator[PointLabel]:
         """A model that ran in several ways is named once, at its slowest."""
-        slowest = self.rows.sort("x").unique("model", keep="last", maintain_order=True)
+        size, name = pl.col("size") if "size" in self.rows.columns else pl.lit(""), pl.col("plain_name")
+        sized = pl.when(pl.col("family").is_null()).then(size).otherwise(pl.format("{} {}", name, size))
+        named = self.rows.with_columns(
+            model=pl.when(size.n_unique().over(name) > 1).then(sized).otherwise(name)
+        )
+        slowest = named.sort("x").unique(["plain_name", "model"], keep="last", maintain_order=True)
         for rows, mark in ((_by_merit(slowest).head(_MOST_LABELS), ""), (self.cited, "†")):
             for row in rows.iter_slices(1):
                 text = wrapped(row["model"][0] + mark, _LABEL_INCHES)
@@ -197,9 +204,9 @@ class _Plot:
 
     def legend(self) -> Legend:
         """A lone model's label says all that an entry would, unless it may find no room."""
-        crowded, entries = self.rows["model"].n_unique() > _SURELY_LABELLED, list[Any]()
+        crowded, entries = self.rows["plain_name"].n_unique() > _SURELY_LABELLED, list[Any]()
         for rows in self.rows.partition_by("series", maintain_order=True):
-            if crowded or len(rows) > 1:
+            if crowded or len(rows) > len(rows.unique(["precision", "variant"])):
                 line = Line2D([], [], color=self._colour(rows), linewidth=4, solid_capstyle="butt")
                 entries.append((rows["series"][0], line))
         for rows in self._cited_curves():

@@ -8,8 +8,8 @@ import polars as pl
 
 from harness.passes.precisions import PRECISIONS
 from harness.report.text import Table, latex_text
-from harness.report.trial_styles import finished
-from harness.results.rows import EMULATED, THRESHOLDS
+from harness.report.trial_styles import at_main_thresholds, finished
+from harness.results.rows import EMULATED
 from harness.results.task_aps import APS
 
 _APS = {"ap": "", "ap50": "50", "ap75": "75", "ap_small": "S", "ap_medium": "M", "ap_large": "L"}
@@ -27,25 +27,26 @@ _LONG_NAME = 22
 
 
 def paper_rows(rows: pl.DataFrame, each_way: bool = True) -> pl.DataFrame:
-    """Return a trial for each model and size: at the smallest batch, with the thresholds that keep most.
+    """Return a trial for each model and size: the first at the smallest batch and the main thresholds.
 
-    Among those the sweep's first counts. `each_way` gives one for each backend, device and precision too.
+    `each_way` gives one for each backend, device and precision too.
     A precision that the CPU only emulates is left out, unless the model ran in no other.
     """
-    ran = rows.filter(status="ok").with_row_index("place")
+    ran = at_main_thresholds(rows).with_row_index("place")
     ran = ran.filter(~EMULATED | EMULATED.all().over("model"))
     ways = ["backend", "device", "precision", "calibration"] * each_way
     exactness = pl.col("precision").replace_strict(
         {name: n for n, name in enumerate(PRECISIONS)}, default=None
     )
-    order = exactness, pl.col("batch"), pl.col("score_threshold"), -pl.col("max_detections"), pl.col("place")
-    first = ran.sort(order).unique(["model", "run", "size", "data", *ways], keep="first", maintain_order=True)
-    return finished(first.sort("place").drop("place", *THRESHOLDS))
+    first = ran.sort(exactness, "batch", "place").unique(
+        ["model", "run", "size", "data", *ways], keep="first", maintain_order=True
+    )
+    return finished(first.sort("place").drop("place"))
 
 
 @dataclass(frozen=True)
 class PaperTable(Table):
-    """Its LaTeX needs only booktabs, and has its notes under it."""
+    """Its LaTeX needs only booktabs, has its notes under it, and is set tighter if the line is short."""
 
     def _latex(self) -> str:
         names, cells = list(self.columns), self.cells
@@ -55,15 +56,17 @@ class PaperTable(Table):
         notes = r"\par ".join(latex_text(x).replace(latex_text("†"), r"$\dagger$") for x in self.remarks)
         return "\n".join(
             [
-                r"\begingroup\footnotesize\setlength{\tabcolsep}{2.4pt}",
-                r"\sbox0{%",
+                r"\begingroup\def\harnessTable{%",
                 rf"\begin{{tabular}}{{@{{}}{first}{'r' * (len(names) - 1)}@{{}}}}",
                 r"\toprule",
                 *(" & ".join(line) + r" \\" for line in heads),
                 *self._body(long),
                 r"\bottomrule",
                 r"\end{tabular}}%",
-                r"\begin{minipage}{\wd0}\usebox0\par\smallskip\scriptsize\raggedright",
+                r"\footnotesize\setlength{\tabcolsep}{4pt}\sbox0{\harnessTable}%",
+                r"\ifdim\wd0>\linewidth\setlength{\tabcolsep}{2pt}\sbox0{\harnessTable}\fi",
+                r"\ifdim\wd0>\linewidth\scriptsize\setlength{\tabcolsep}{1.5pt}\sbox0{\harnessTable}\fi",
+                r"\noindent\begin{minipage}{\wd0}\usebox0\par\smallskip\scriptsize\raggedright",
                 notes,
                 r"\end{minipage}\endgroup",
             ]
@@ -134,7 +137,7 @@ def paper_table(rows: pl.DataFrame, quoted: pl.DataFrame | None = None) -> Table
         .with_columns(group=group)
         .sort(pl.col("place").min().over("group"), "place")
         .select(
-            pl.col("model") + pl.col("mark"),
+            (pl.coalesce(pl.col("plain_name") + pl.col("way"), "model") + pl.col("mark")).alias("model"),
             *("family", "group", "mark", "source", *_WAYS[1:], "timer", "device", "dataset", "data"),
             pl.col("precision").str.to_uppercase(),
             pl.col("size").map_elements(lambda x: "x".join(dict.fromkeys(x.split("x"))), pl.String),

@@ -73,17 +73,19 @@ def differing_images(
     if ours is None or theirs is None or first["data"] != second["data"] or len(judged) < 2:
         return None
     legend = [(name, Patch(**style)) for name, style in _STYLES.items()]
+    sides = {"A, on the left": first, "B, on the right": second}
+    legend += [(f"{side}: {row['label']}", Patch(color="none")) for side, row in sides.items()]
     positions, truth, panels = most_different(ours, theirs, count), judged[0].truth, []
     for position in positions:
-        sides = [list(marked_boxes(x, position)) for x in judged]
+        marked = [list(marked_boxes(x, position)) for x in judged]
         kept = find_picture(list(results.folders.values()), first["data"], truth, position)
-        picture, size = kept or (PIL.Image.new("RGB", (1, 1), "#BBBBBB"), _extent([*sides[0], *sides[1]]))
+        picture, size = kept or (PIL.Image.new("RGB", (1, 1), "#BBBBBB"), _extent([*marked[0], *marked[1]]))
         (total, *a), (_, *b) = ours.row(position), theirs.row(position)
-        title = f"A (left): {first['label']}. B: {second['label']}. " * (position == positions[0])
-        title += f"{PurePath(truth.images[position]['file_name']).name}{'' if kept else ' (not at hand)'}, "
-        title += f"{total} objects. Found: A {a[0]}, B {b[0]}. False: A {a[1]}, B {b[1]}."
+        title = f"{PurePath(truth.images[position]['file_name']).name}{'' if kept else ' (not at hand)'}, "
+        counts = f"Found: A {a[0]}, B {b[0]}. False: A {a[1]}, B {b[1]}."
+        title += f"{total} objects. " + counts.replace(" ", "\xa0")
         height = 0.1 + columns * min(1.35, WIDTH / 2 * size[1] / size[0])
-        drawn = partial(_draw, picture, size, sides)
+        drawn = partial(_draw, picture, size, marked)
         panels.append(Panel(title, drawn, legend if position == positions[-1] else (), height, False))
     return column(panels, ax, columns)
 

@@ -12,10 +12,12 @@ from matplotlib.colors import to_rgb
 from matplotlib.transforms import Bbox
 
 _SIDES = ((1, 0), (0, 1), (-1, 0), (0, -1), (1, -1), (-1, 1), (1, 1), (-1, -1))
-_GAPS = (4.0, 7.0)
+_GAPS = (4.0, 7.0, 12.0)
 """In points, from the marker's centre."""
 _DARKER = 0.75
 """A colour that suits a marker may be too faint for small letters."""
+_UNFIT = 1000
+"""The cost of covering another text, or of leaving the axes."""
 _STEPS = np.linspace(0, 1, 12)[:, None, None]
 
 
@@ -26,7 +28,7 @@ class PointLabel(NamedTuple):
 
 
 class _Placer(Artist):
-    """It is drawn first, and only moves the texts. One that would cover another is hidden."""
+    """It is drawn first, and only moves the texts. One that finds no room is hidden."""
 
     def __init__(self, axes: Axes, labels: Sequence[PointLabel]) -> None:
         super().__init__()
@@ -48,7 +50,7 @@ class _Placer(Artist):
             near = (box.padded(x * unit).count_contains(others) for x in (2.5, 6))
             crossed = box.padded(unit).count_contains(curves) > 0
             return float(
-                1000 * box.count_overlaps(taken) + 100 * outside + np.dot([*near], [10, 1]) + 3 * crossed
+                _UNFIT * (box.count_overlaps(taken) + outside) + np.dot([*near], [10, 1]) + 3 * crossed
             )
 
         for text in self._texts:
@@ -58,8 +60,9 @@ class _Placer(Artist):
                 point - here.p0 + gap * unit * side / np.hypot(*side) + here.size * (side - 1) / 2
                 for gap, side in product(_GAPS, np.array(_SIDES))
             ]
-            move = min(moves, key=lambda x: cost(here.translated(*x), point))
-            text.set(position=tuple(move / unit), visible=not here.translated(*move).count_overlaps(taken))
+            costs = [cost(here.translated(*x), point) + 2 * (n // len(_SIDES)) for n, x in enumerate(moves)]
+            move = moves[int(np.argmin(costs))]
+            text.set(position=tuple(move / unit), visible=min(costs) < _UNFIT)
             taken += [here.translated(*move).padded(unit / 2)] * text.get_visible()
 
     def _obstacles(self) -> tuple[np.ndarray, np.ndarray]:

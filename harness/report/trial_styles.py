@@ -8,11 +8,11 @@ from matplotlib.lines import Line2D
 
 from harness.passes.precisions import PRECISIONS
 from harness.report.style import COLOURS, GREY, Legend, series_colour
-from harness.results.rows import with_distinct_names
+from harness.results.rows import IDENTITY, THRESHOLDS, with_distinct_names
 from harness.results.task_aps import with_own_ap
 from harness.results.trials import Row
 
-_VARIANTS = (("full", "-"), ("none", "--"), ("left", ":"), ("bottom", "-."))
+VARIANTS = (("full", "-"), ("none", "--"), ("left", ":"), ("bottom", "-."))
 _PHRASES = {"profile": "profile {}", "plugins": "plugins {}", "batch": "batch {}"}
 
 
@@ -38,12 +38,28 @@ def titled(title: str, rows: pl.DataFrame) -> str:
 def finished(rows: pl.DataFrame) -> pl.DataFrame:
     """Return the trials that ran, `with_own_ap`, distinct names and a `label` that tells them apart.
 
-    `plain_name` is the model's as it was.
+    `plain_name` is the model's as it was, and `way` is what its name has gained, apart from a size.
     """
     ran = with_own_ap(with_distinct_names(rows.with_columns(plain_name="model"))).filter(status="ok")
     rest = ("precision", "backend", "batch", "profile", "plugins")
     names = zip(ran["model"], labels(ran, *rest), strict=True)
-    return ran.with_columns(label=pl.Series([f"{model}, {more}" for model, more in names], dtype=pl.String))
+    ways = (
+        x["model"].removeprefix(x["plain_name"]).removeprefix(f" {x.get('size')}") for x in ran.to_dicts()
+    )
+    return ran.with_columns(
+        label=pl.Series([f"{model}, {more}" for model, more in names], dtype=pl.String),
+        way=pl.Series(ways, dtype=pl.String),
+    )
+
+
+def at_main_thresholds(rows: pl.DataFrame) -> pl.DataFrame:
+    """Of the finished trials of a grid, keep the first of those that let most detections through."""
+    if not set(THRESHOLDS) <= set(rows.columns):
+        return rows
+    same = [name for name in (*IDENTITY, "run", "device") if name not in THRESHOLDS]
+    ran = rows.filter(status="ok").with_row_index("place")
+    order = ran.sort("score_threshold", -pl.col("max_detections"), "place")
+    return order.unique(same, keep="first", maintain_order=True).sort("place").drop("place")
 
 
 def by_machine(rows: pl.DataFrame, *keys: str) -> Iterator[tuple[str, pl.DataFrame]]:
@@ -64,17 +80,26 @@ def by_machine(rows: pl.DataFrame, *keys: str) -> Iterator[tuple[str, pl.DataFra
 class TrialStyles:
     """For the trials of one machine. Where there are more than styles, they take several panels."""
 
-    def __init__(self, rows: pl.DataFrame, models: list[str]) -> None:
-        """`models` are all of a report's, so that each has one colour throughout."""
+    def __init__(self, rows: pl.DataFrame, models: list[str], ways: bool = False) -> None:
+        """`models` are all of a report's, so that each has one colour throughout.
+
+        With `ways`, what `finished` adds to a model's name gives a marker of its own.
+        """
         self._models = {name: index for index, name in enumerate(models)}
         names = labels(rows, "backend", "profile", "plugins")
+        if ways:
+            own = [way.strip(", ") for way in rows["way"]]
+            several = len(set(names)) > 1
+            names = [
+                ", ".join(filter(None, (x * several, way))) or x for x, way in zip(names, own, strict=True)
+            ]
         self._variants = {name: index for index, name in enumerate(dict.fromkeys(names))}
         self._rows = rows.with_columns(variant=pl.Series(names))
 
     def parts(self, by_model: bool = True) -> list[pl.DataFrame]:
         """Where points are labelled, models may share a colour, and need not be `by_model`."""
         model = pl.col("model").replace_strict(self._models) // len(COLOURS) * int(by_model)
-        variant = pl.col("variant").replace_strict(self._variants) // len(_VARIANTS)
+        variant = pl.col("variant").replace_strict(self._variants) // len(VARIANTS)
         return self._rows.with_columns(a=model, b=variant).partition_by(
             "a", "b", maintain_order=True, include_key=False
         )
@@ -86,7 +111,7 @@ class TrialStyles:
         return self._style(self.colour(row["model"]), row["precision"], row["variant"], lines)
 
     def _style(self, colour: str, precision: str, variant: str, lines: bool) -> dict[str, Any]:
-        fill, dashes = _VARIANTS[self._variants[variant] % len(_VARIANTS)]
+        fill, dashes = VARIANTS[self._variants[variant] % len(VARIANTS)]
         size = 4 if fill == "full" else 6.5  # A ring stays visible around a full marker in the same place.
         style = {
             "color": colour,

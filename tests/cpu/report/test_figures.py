@@ -7,7 +7,16 @@ import polars as pl
 import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 
-from harness.report import accuracy_figures, breakdowns, figures, latency_figures, pictures
+from harness.report import (
+    accuracy_figures,
+    breakdowns,
+    class_changes,
+    figures,
+    latency_figures,
+    mistakes,
+    operating_point,
+    pictures,
+)
 from harness.report.notebook import representatives, two_trials
 from harness.report.style import STYLE, pages_of, wrapped
 from harness.results.trials import Results
@@ -61,9 +70,13 @@ def test_no_labels_overlap_with_fifty_trials(sweep, good_and_poor, tmp_path):
         latency_figures.slowest_layers(results, representatives(rows, None, 2)),
         accuracy_figures.precision_recall(results, rows),
         accuracy_figures.ap_by_class({row["label"]: results.accuracy(row).classes for row in pair}),
+        operating_point.f1_against_score(results, pair),
+        operating_point.class_curves(results, pair),
+        mistakes.loss_by_error(mistakes.trial_errors(results, pair)),
+        class_changes.hurt_classes(class_changes.changes_by_class(results, pair)),
         pictures.differing_images(results, *pair),
     ]
-    assert len(rows) >= 50 and made.count(None) == (2 if sweep == "models" else 0)
+    assert len(rows) >= 50 and made.count(None) == (3 if sweep == "models" else 0)
     for figure in (page for first in made if first for page, _ in pages_of(first, tmp_path)):
         texts = drawn_texts(figure)
         assert texts and figure.get_figwidth() == 3.4 and figure.get_figheight() <= 9

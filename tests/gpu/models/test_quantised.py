@@ -35,7 +35,8 @@ def test_small_forms_give_the_cpus_scores(form, tensorrt, tmp_path):
 
 
 def test_yolov8n_scores_as_on_the_cpu(tensorrt, shared, coco, tmp_path):
-    common = {"models": [quantised_yolov8n(shared, tmp_path)], "dataset": coco}
+    """Both get the same pixels. A pixel value more or less moves a quantised model's AP on so few images."""
+    common = {"models": [quantised_yolov8n(shared, tmp_path)], "dataset": {**coco, "decoder": "cpu"}}
     (gpu,) = harness.run(small_experiment(**common, **ON_GPU), tmp_path / "gpu", report=False).to_dicts()
     (cpu,) = harness.run(small_experiment(**common), tmp_path / "cpu", report=False).to_dicts()
     assert gpu["error"] is None and gpu["int8_mac_share"] > 0.9
