@@ -14,6 +14,7 @@ p, li { max-width: 52rem }
 h2 { margin-top: 2.5rem; border-bottom: 1px solid #ccc }
 nav a { margin-right: 1rem; display: inline-block }
 img { max-width: 100%; height: auto }
+.output_area:has(img) { display: inline-block; vertical-align: top; margin: 0 1rem 1rem 0 }
 pre { overflow-x: auto }
 table { border-collapse: collapse; font-size: 13px; font-variant-numeric: tabular-nums; white-space: nowrap;
         border-top: 1.5px solid; border-bottom: 1.5px solid }

@@ -11,6 +11,7 @@ from harness.report.text import Table, latex_text
 from harness.report.trial_styles import at_main_thresholds, finished
 from harness.results.rows import EMULATED
 from harness.results.task_aps import APS
+from harness.tasks.boxes.head import Thresholds
 
 _APS = {"ap": "", "ap50": "50", "ap75": "75", "ap_small": "S", "ap_medium": "M", "ap_large": "L"}
 _AP_FIELDS = (*_APS, *(x.field for x in APS[1:]))
@@ -66,7 +67,7 @@ class PaperTable(Table):
                 r"\footnotesize\setlength{\tabcolsep}{4pt}\sbox0{\harnessTable}%",
                 r"\ifdim\wd0>\linewidth\setlength{\tabcolsep}{2pt}\sbox0{\harnessTable}\fi",
                 r"\ifdim\wd0>\linewidth\scriptsize\setlength{\tabcolsep}{1.5pt}\sbox0{\harnessTable}\fi",
-                r"\noindent\begin{minipage}{\wd0}\usebox0\par\smallskip\scriptsize\raggedright",
+                r"\noindent\begin{minipage}{\wd0}\vspace*{3pt}\usebox0\par\smallskip\scriptsize\raggedright",
                 notes,
                 r"\end{minipage}\endgroup",
             ]
@@ -118,7 +119,11 @@ def _head(name: str, title: str) -> tuple[str, str]:
 
 def _cell(text: str, bold: bool, mark: str) -> str:
     spelt = "--" if text == "-" else latex_text(text).replace(r"\_", r"\_\allowbreak{}")
-    return (rf"\textbf{{{spelt}}}" if bold else spelt) + rf"$^{{\dagger{mark[1:]}}}$" * bool(mark)
+    raised = rf"$^{{\dagger{mark[1:]}}}$" * bool(mark)
+    is_number = re.fullmatch(r"[\d.]+", text)  # Its mark takes no room, so that the digits line up.
+    return (rf"\textbf{{{spelt}}}" if bold else spelt) + (
+        rf"\rlap{{{raised}}}" if mark and is_number else raised
+    )
 
 
 def paper_table(rows: pl.DataFrame, quoted: pl.DataFrame | None = None) -> Table | None:
@@ -181,6 +186,8 @@ def _notes(measured: pl.DataFrame, cited: pl.DataFrame, ways: list[str]) -> Iter
         yield f"Latency: the median on {device} ({', '.join(filter(None, how))}), with decoding and any NMS."
         if row["images"]:
             yield f"AP: on {row['images']} images of {row['dataset']}."
+        if row["images"] and (row["score_threshold"] or 0) > Thresholds.score:
+            yield f"{row['model']}: its score threshold of {row['score_threshold']:g} lowers AP."
     yield from (
         f"{x}: its engine failed the check against the CPU." for x in measured.filter("mismatch")["model"]
     )

@@ -34,6 +34,8 @@ def test_harness_commands_run(page, tmp_path, good_and_poor, empty_cache, monkey
     for words in own:
         if words[1] == "export" or "--gpus" in words:
             assert re.search("cannot run here|--gpus: ", cli(*words[1:], cwd=tmp_path, status=2).stderr)
+        elif words[1] == "compare":  # Times vary on a busy machine.
+            cli(*words[1:], "--latency-tolerance", 1000, cwd=tmp_path)
         else:
             cli(*words[1:], *["--dry-run"] * needs_gpu(words), cwd=tmp_path)
 

@@ -46,7 +46,7 @@ def test_the_table_is_grouped_marked_and_ranked(results):
     }
     assert rf"9.0 & 20.0 & 3.00 & \textbf{{{100 * results.rows['ap'][0]:.1f}}}" in lines["net-s"]
     quoted = lines[r"Theirs-N$^{\dagger}$"]
-    assert r"2.3 & -- & 0.10$^{\dagger}$ & 99.0" in quoted and "textbf" not in quoted
+    assert r"2.3 & -- & 0.10\rlap{$^{\dagger}$} & 99.0" in quoted and "textbf" not in quoted
     assert r"A \& B 2024" in table.formatted("latex") and "latency on T4" in table.formatted("markdown")
     assert "Theirs-N" not in results.rows["model"]
 
