@@ -293,7 +293,8 @@ def check_model(
 ) -> CheckedModel:
     checked, model = import_checked(entry, size, images, make, engines)
     paths = filter(None, (checked.files.path, checked.files.weights))
-    checked = replace(checked, source_key=content_key(model.source_digest or file_digests(paths)))
+    source = model.engine.sha256 if model.engine else model.source_digest or file_digests(paths)
+    checked = replace(checked, source_key=content_key(source))
     quantised = None
     if checked.without_qdq:
         files = replace(checked.files, keep_qdq=True)

@@ -26,9 +26,7 @@ def _points(axes: Axes, styles: TrialStyles, rows: pl.DataFrame, x: Sequence[str
         axes.plot(row[x[0]], row[y[0]], **styles.of(row))
 
 
-def _against_batch(rows: pl.DataFrame, name: str, label: str) -> list[Panel]:
-    """One batch size makes no curve."""
-
+def _against_batch(rows: pl.DataFrame, name: str, label: str, fewest: int) -> list[Panel]:
     def draw(styles: TrialStyles, part: pl.DataFrame, axes: Axes) -> None:
         for line in part.partition_by("model", "precision", "variant", maintain_order=True):
             axes.plot(line["batch"], line[name], **styles.of(line.row(0, named=True), lines=True))
@@ -45,16 +43,22 @@ def _against_batch(rows: pl.DataFrame, name: str, label: str) -> list[Panel]:
     return [
         Panel(title, partial(draw, styles, part), styles.legend(part, lines=True), 2.1)
         for title, styles, part, _ in panels_of(finished(rows))
-        if part["batch"].n_unique() > 1
+        if part["batch"].n_unique() >= fewest
     ]
 
 
-def throughput_against_batch(rows: pl.DataFrame, *, ax: Target = None, columns: int = 1) -> Figure | None:
-    return column(_against_batch(rows, "throughput", "Throughput (images/s)"), ax, columns)
+def throughput_against_batch(
+    rows: pl.DataFrame, *, fewest: int = 1, ax: Target = None, columns: int = 1
+) -> Figure | None:
+    """A panel is drawn only if it has at least `fewest` batch sizes."""
+    return column(_against_batch(rows, "throughput", "Throughput (images/s)", fewest), ax, columns)
 
 
-def latency_against_batch(rows: pl.DataFrame, *, ax: Target = None, columns: int = 1) -> Figure | None:
-    return column(_against_batch(rows, "latency_p50_ms", LATENCY), ax, columns)
+def latency_against_batch(
+    rows: pl.DataFrame, *, fewest: int = 1, ax: Target = None, columns: int = 1
+) -> Figure | None:
+    """A panel is drawn only if it has at least `fewest` batch sizes."""
+    return column(_against_batch(rows, "latency_p50_ms", LATENCY, fewest), ax, columns)
 
 
 def speedup_against_loss(changes: pl.DataFrame, *, ax: Target = None, columns: int = 1) -> Figure | None:

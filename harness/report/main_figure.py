@@ -136,9 +136,15 @@ def _panels(
     styles = TrialStyles(group.filter(named), group["model"].unique().to_list(), ways=True)
     for part in styles.parts(by_model=False):
         plot = _Plot(part, group.filter(~named), cited, styles, series, label, bars, timed)
-        one_way = len(markers := styles.markers(part, lines=True)) == 1
-        way = f", {markers[0][0]}" if one_way else ""
-        yield Panel(title + way, plot.draw, [*plot.legend(), *([] if one_way else markers)], _HEIGHT)
+        markers, way = styles.markers(part, lines=True), ""
+        if len(markers) == 1:
+            markers, way = [], f", {markers[0][0]}"
+        elif part.select("plain_name", "precision").n_unique() == 1:
+            markers, way = (
+                styles.markers(part, True, part["plain_name"][0]),
+                f", {part['precision'][0].upper()}",
+            )
+        yield Panel(title + way, plot.draw, [*plot.legend(), *markers], _HEIGHT)
 
 
 @dataclass(frozen=True)

@@ -128,12 +128,15 @@ class TrialStyles:
         ]
         return [*colours, *self.markers(rows, lines)]
 
-    def markers(self, rows: pl.DataFrame, lines: bool = False) -> Legend:
-        """Return an entry for each marker that is drawn, so that no two look the same."""
+    def markers(self, rows: pl.DataFrame, lines: bool = False, lead: str | None = None) -> Legend:
+        """Return an entry for each marker that is drawn, so that no two look the same.
+
+        Each starts with its precision, or with `lead`.
+        """
         several = len(self._variants) > 1
         return [
             (
-                precision.upper() + f", {variant}" * several,
+                (lead or precision.upper()) + f", {variant}" * several,
                 Line2D([], [], **self._style(GREY, precision, variant, lines and several)),
             )
             for precision, variant in rows.select("precision", "variant").unique(maintain_order=True).rows()

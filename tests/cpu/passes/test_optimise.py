@@ -64,6 +64,13 @@ def test_a_lifted_decoding_gives_the_exports_detections(family, classes, tmp_pat
             np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-4)
 
 
+def test_bins_with_rounded_values_are_the_files_own(tmp_path):
+    model = imported(tmp_path, "yolov8", steps=np.arange(16.0).reshape(1, 16, 1, 1) ** 1.01)
+    result, thresholds = optimised(model), Thresholds(max_detections=30)
+    ours, theirs = (detections(x.graph, x.head, thresholds) for x in (result, model))
+    np.testing.assert_allclose(ours.boxes, theirs.boxes, rtol=1e-5, atol=1e-4)
+
+
 def test_the_anchors_are_the_files_own(tmp_path):
     planes = optimised(imported(tmp_path, "yolov5")).head.planes
     assert [list(plane.anchor) for plane in planes] == ANCHORS.reshape(-1, 2).tolist()
@@ -75,7 +82,6 @@ def test_the_anchors_are_the_files_own(tmp_path):
         ("yolov5", ("Pow(root16, two)", "Exp(root16)"), {}),
         ("yolov5", ("", ""), {"stride16": 16.1}),
         ("yolov8", ("Sigmoid(logits)", "Softmax<axis=1>(logits)"), {}),
-        ("yolov8", ("", ""), {"steps": np.arange(16.0).reshape(1, 16, 1, 1) ** 1.01}),
         ("yolov8", ("low = Sub(points, lt)", "free = Sub(points, lt)  low = Relu(free)"), {}),
         ("yolov8", ("p = Sigmoid(logits)", "cooler = Mul(logits, heat)  p = Sigmoid(cooler)"), {}),
         ("yolo26", ("p = Sigmoid(logits)", "q = Sigmoid(logits)  p = ThresholdedRelu<alpha=0.01>(q)"), {}),

@@ -76,7 +76,7 @@ def test_no_labels_overlap_with_fifty_trials(sweep, good_and_poor, tmp_path):
         class_changes.hurt_classes(class_changes.changes_by_class(results, pair)),
         pictures.differing_images(results, *pair),
     ]
-    assert len(rows) >= 50 and made.count(None) == (3 if sweep == "models" else 0)
+    assert len(rows) >= 50 and made.count(None) == (2 if sweep == "models" else 0)
     for figure in (page for first in made if first for page, _ in pages_of(first, tmp_path)):
         texts = drawn_texts(figure)
         assert texts and figure.get_figwidth() == 3.4 and figure.get_figheight() <= 9

@@ -24,7 +24,7 @@ QUOTED = {"model": "Theirs-N", "family": "Theirs", "ap": 0.99, "params": "2.3M",
 QUOTED |= {"latency_p50_ms": 0.1, "device": "T4"}
 TRIALS = [
     {"model": "net-s", "family": "Net", "ms": 3, "params": 9_000_000, "gflops": 20.0},
-    {"model": LONG, "family": "Other", "like": 1, "ms": 1, "nms": False},
+    {"model": LONG, "family": "Other", "like": 1, "ms": 1, "nms": False, "gflops": 1.0},
     {"model": "net-n", "family": "Net", "like": 1, "ms": 2, "params": 3_000_000, "gflops": 6.0},
     {"model": "net-n", "family": "Net", "like": 1, "ms": 5, "batch": 8},
 ]
@@ -70,7 +70,7 @@ def test_a_family_is_a_labelled_curve_and_a_quoted_time_names_its_device(results
     by_size = main_figure.accuracy_against_params(results.rows, results.quoted)
     assert [x.get_xydata()[:, 0].tolist() for x in by_size.axes[0].lines[1:]] == [[3, 9], [2.3]]
     assert main_figure.accuracy_against_gflops(results.rows.head(1)) is None
-    assert throughput_against_batch(results.rows.head(3)) is None
+    assert throughput_against_batch(results.rows.head(3), fewest=2) is None
 
 
 def test_no_two_legend_entries_look_the_same(good_and_poor, tmp_path):

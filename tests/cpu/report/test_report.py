@@ -50,7 +50,7 @@ def test_the_page_is_whole_and_leads_with_the_findings(report):
     assert page.count("The highest AP") == 1
     pictures = {path.stem for path in report.glob("figures/*.png")}
     assert page.count("<img") == len(pictures)
-    assert len(pictures - {"latency_layers_2"}) == 11  # Four trials' layers take two pages.
+    assert len(pictures - {"latency_layers_2"}) == 16  # Four trials' layers take two pages.
 
 
 def test_findings_and_methods_say_what_was_measured(report):

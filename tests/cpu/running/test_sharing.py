@@ -189,7 +189,7 @@ def test_a_grid_is_scored_the_same_in_parts_and_by_several_processes(monkeypatch
             first.categories,
             lambda *_: children.update(psutil.Process().children()),
         )
-        return [(x.scores, x.accuracy, x.detections) for x in results], len(children - before)
+        return [(x.scores, x.accuracies, x.detections) for x in results], len(children - before)
 
     before = set(psutil.Process().children())
     monkeypatch.setattr(scoring, "_IMAGES_A_PART", 3)

@@ -132,3 +132,13 @@ def test_real_models_have_their_reference_scores(name, shared, tmp_path):
     )
     field, ap, tolerance = TASK_AP[name]
     assert row[field] == pytest.approx(ap, abs=tolerance) and ("nms" in name or row["lifted"] == "decoding")
+
+
+def test_stored_masks_and_keypoints_are_written_and_scored_again(ran, tmp_path):
+    task, experiment, folder, rows = ran
+    field, trial = TASKS[task].field(), rows["trial"][0]
+    file = cli("detections", folder / "out", "--trial", trial, "--out", tmp_path).stdout.strip()
+    for source in (file, folder / "out/trials" / trial):
+        options = "--sigmas", 0.1, "--format", "json"
+        scores = json.loads(cli("score", experiment["dataset"]["annotations"], source, *options).stdout)
+        assert scores[field] == pytest.approx(rows[field][0])
