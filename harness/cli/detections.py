@@ -19,6 +19,7 @@ def detections(
 ) -> None:
     """Write each trial's detections as a COCO results file, as evaluation servers take them."""
     from harness.results.detections import coco_results
+    from harness.results.rows import with_distinct_names
     from harness.results.store import DETECTIONS
     from harness.results.trials import Results
     from harness.support.console import output
@@ -26,7 +27,8 @@ def detections(
     from harness.support.files import create_file, numbered_paths, user_path
 
     results = Results(folder)
-    rows = [row for row in results.rows.to_dicts() if (results.path(row) / DETECTIONS).exists()]
+    named = results.rows.with_columns(name=with_distinct_names(results.rows)["model"])
+    rows = [row for row in named.to_dicts() if (results.path(row) / DETECTIONS).exists()]
     if not rows:
         raise InputError(f"{folder}: no trial has detections; they need a `dataset`")
     if chosen is not None:
@@ -40,6 +42,6 @@ def detections(
     for row in rows:
         found = coco_results(results.path(row), results.truth(row))
         lines = ",\n".join(json.dumps(x, separators=(",", ":")) for x in found)
-        name = re.sub(r"[^\w.+-]|^\.", "_", f"{row['model'][:60]}-{row['precision']}-{row['trial']}")
+        name = re.sub(r"[^\w.+-]+|^\.", "_", f"{row['name'][:60]}-{row['precision']}-{row['trial']}")
         paths, content = numbered_paths(user_path(out) / f"{name}.json"), f"[{lines}]\n".encode()
         output(str(next(path for path in paths if create_file(path, content))))

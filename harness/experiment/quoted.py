@@ -20,7 +20,9 @@ def _fraction(value: float) -> float:
 
 def _count(value: object) -> object:
     """Papers give millions, so a bare 2.3 could only be misread."""
-    found = re.fullmatch(r"(\d+\.?\d*) ?([kmb]?)", str(value).strip().lower())
+    text = str(value).strip().lower()
+    is_grouped = re.fullmatch(r"\d{1,3}(,\d{3})+", text)
+    found = re.fullmatch(r"(\d+\.?\d*) ?([kmb]?)", text.replace(",", "") if is_grouped else text)
     if found and not found[2] and float(found[1]) < _FEWEST_PARAMS:
         raise ValueError(f"should be a count; for millions, write {found[1]}M")
     return round(float(found[1]) * _FACTORS.get(found[2], 1)) if found else value

@@ -42,7 +42,7 @@ def threshold_table(rows: pl.DataFrame) -> Table | None:
 
 
 def size_table(rows: pl.DataFrame) -> Table | None:
-    return _table(*_swept(rows, ["size"]), "ap_small", "gflops")
+    return _table(*_swept(rows.drop_nulls("size"), ["size"]), "ap_small", "gflops")
 
 
 def _table(ran: pl.DataFrame, swept: list[str], *more: str) -> Table | None:
@@ -71,7 +71,7 @@ def against_thresholds(rows: pl.DataFrame, *, ax: Target = None, columns: int = 
 
 
 def against_size(rows: pl.DataFrame, *, ax: Target = None, columns: int = 1) -> Figure | None:
-    ran, _ = _swept(at_main_thresholds(rows), ["size"])
+    ran, _ = _swept(at_main_thresholds(rows).drop_nulls("size"), ["size"])
     sides = [[*map(int, size.split("x"))] for size in ran["size"]]
     named = finished(ran.drop("size")).with_columns(
         x=pl.Series([math.sqrt(math.prod(x)) for x in sides], dtype=pl.Float64),

@@ -132,6 +132,8 @@ def _panels(
     if group["series"].n_unique() > 2 * len(COLOURS):
         leading = _by_merit(group)["series"].unique(maintain_order=True).head(len(COLOURS))
         series = list(dict.fromkeys([*leading, *cited["series"]]))
+    elif len(series) > 2 * len(COLOURS):
+        series = _series(group, cited)
     named = pl.col("series").is_in(series)
     styles = TrialStyles(group.filter(named), group["model"].unique().to_list(), ways=True)
     for part in styles.parts(by_model=False):

@@ -36,7 +36,9 @@ def _applicable(rows: pl.DataFrame) -> list[str]:
         "batch": ran.select("batch", "profile").n_unique() > 1 if len(ran) else False,
         "latency": len(ran) > 0,
         "accuracy": len(ran.drop_nulls(["ap", "data"])) > 0,
-        "ablations": any(ran.select(varies(field).any()).item() for field in (*THRESHOLDS, "size")),
+        "ablations": any(
+            ran.drop_nulls(field).select(varies(field).any()).item() for field in (*THRESHOLDS, "size")
+        ),
         "int8": ran["precision"].is_in(QUANTISED).any(),
     }
     return [name for name in SHIPPED if applies[name]]

@@ -23,7 +23,8 @@ _HEADS = {
 }
 _LOWER_IS_BETTER = {"params": (), "gflops": (), "latency_p50_ms": ("timer", "device", "batch")}
 """Each with the fields in which rows must agree to compete."""
-_WAYS = "precision", "backend", "batch"
+_WAYS = "precision", "backend", "batch", "device", "dataset"
+"""Each gets a column if the measured rows differ in it."""
 _LONG_NAME = 22
 
 
@@ -143,7 +144,8 @@ def paper_table(rows: pl.DataFrame, quoted: pl.DataFrame | None = None) -> Table
         .sort(pl.col("place").min().over("group"), "place")
         .select(
             (pl.coalesce(pl.col("plain_name") + pl.col("way"), "model") + pl.col("mark")).alias("model"),
-            *("family", "group", "mark", "source", *_WAYS[1:], "timer", "device", "dataset", "data"),
+            *("family", "group", "mark", "source", "backend", "batch", "timer", "dataset", "data"),
+            pl.col("device").str.strip_prefix("NVIDIA "),
             pl.col("precision").str.to_uppercase(),
             pl.col("size").map_elements(lambda x: "x".join(dict.fromkeys(x.split("x"))), pl.String),
             pl.col("nms").replace_strict({True: "yes", False: "no"}, default=None),

@@ -25,6 +25,8 @@ from harness.support.errors import InputError
 
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#8C6D31")
 """Okabe and Ito's, which stay apart under colour blindness, with a brown for their faint yellow."""
+_FURTHER_COLOURS = ("#332288", "#882255", "#117733", "#AA4499", "#999933", "#44AA99", "#661100", "#777777")
+"""Paul Tol's, for a panel of more than eight labelled curves."""
 GREY = "#555555"
 WIDTH = 3.4
 """Inches."""
@@ -78,8 +80,9 @@ def series_colour(index: int) -> Any:
     own = (
         matplotlib.rcParams["axes.prop_cycle"].by_key().get("color", ()) if _is_set("axes.prop_cycle") else ()
     )
-    place = index % len(COLOURS)
-    return own[place] if place < len(own) else COLOURS[place]
+    usual = (*COLOURS, *_FURTHER_COLOURS)
+    place = index % len(usual)
+    return own[place] if place < len(own) else usual[place]
 
 
 def _points() -> float:

@@ -141,7 +141,7 @@ def with_distinct_names(rows: pl.DataFrame, methods: bool = True, swept: bool = 
                 .otherwise(name)
             )
     for key in swept_fields(rows) if swept else ():
-        labels = pl.Series([f", {LABELLED[key].named(value)}" for value in rows[key]])
+        labels = pl.Series([f", {LABELLED[key].named(value)}".removesuffix(", -") for value in rows[key]])
         name = name + pl.when(varies(key)).then(labels).otherwise(pl.lit(""))
     if "device" in rows.columns:  # On a mixed cluster, one curve must not join the times of two devices.
         among = [key for key in ("backend", "run") if key in rows.columns]

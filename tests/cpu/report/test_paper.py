@@ -18,7 +18,7 @@ from harness.results import store
 from harness.results.trials import Results
 from tests.cpu.report.test_figures import LONG, drawn_texts
 from tests.folders import made_up_results
-from tests.support import small_experiment
+from tests.support import ROOT, small_experiment
 
 QUOTED = {"model": "Theirs-N", "family": "Theirs", "ap": 0.99, "params": "2.3M", "source": "A & B 2024"}
 QUOTED |= {"latency_p50_ms": 0.1, "device": "T4"}
@@ -108,6 +108,14 @@ def test_the_users_axes_style_and_width(results):
 def test_quoted_figures_that_could_be_misread_are_refused(change, cause):
     with pytest.raises(harness.InputError, match=re.escape(cause)):
         load_experiment(small_experiment(quoted=[QUOTED | change]))
+
+
+def test_folders_of_two_devices_and_of_the_first_release_share_a_table():
+    both = Results([ROOT / "results/modern", ROOT / "results/reference"])
+    cells = paper_table(both.rows, both.quoted).cells
+    assert set(cells["Device"]) == {"H100 80GB HBM3", "H200", "T4"}
+    assert not any(", -" in name for name in cells["Model"])
+    assert ablations.against_size(both.rows) is None
 
 
 def test_ablations_come_with_the_report(tmp_path):
